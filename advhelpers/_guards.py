@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from advhelpers._steering import is_rounded
 from advhelpers._validate import check_count, check_pixels, check_size
 
 Labels = Tensor | np.ndarray | Sequence[int] | int
@@ -20,6 +21,7 @@ Options = ParamSpec("Options")
 # Bounds the memory of a backward pass: 4 photos, or 256 Fashion-MNIST images.
 VALUES_PER_BATCH = 1_100_000
 IMAGES_PER_BATCH = 256
+CLEAR_LEAD = 1e-3  # of the largest logit: far beyond what float32's rounding can undo
 
 
 def batch_size(x: Tensor) -> int:
@@ -149,14 +151,29 @@ def differentiating(model: nn.Module) -> Iterator[None]:
         yield
 
 
-def fooled(model: nn.Module, x: Tensor, y: Tensor, targeted: bool, hint: Tensor) -> Tensor:
-    """Return which images fool the model itself, asking it only where the logits `hint` say so."""
-    likely = (hint.argmax(dim=1) == y) == targeted
-    confirmed = likely.clone()
-    if likely.any():
+def fooled(
+    model: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    targeted: bool,
+    hint: Tensor,
+    guide: nn.Module | None = None,
+) -> Tensor:
+    """Return which images fool the model, asking it only where the logits `hint` say so.
+
+    A clear lead needs no second opinion if `hint` is from `guide`, a copy in full precision.
+    The model itself is always asked again, since its answer may be random.
+    """
+    verdicts = (hint.argmax(dim=1) == y) == targeted
+    unsure = verdicts.clone()
+    if unsure.any() and guide is not None and guide is not model and not is_rounded(guide):
+        own = hint.gather(1, y[:, None])[:, 0]
+        rival = hint.scatter(1, y[:, None], -torch.inf).amax(dim=1)
+        unsure &= ~((own - rival).abs() > CLEAR_LEAD * hint.abs().amax(dim=1))
+    if unsure.any():
         with evaluating(model), torch.no_grad():
-            confirmed[likely] = (logits_of(model, x[likely]).argmax(dim=1) == y[likely]) == targeted
-    return confirmed
+            verdicts[unsure] = (logits_of(model, x[unsure]).argmax(dim=1) == y[unsure]) == targeted
+    return verdicts
 
 
 def guarded(

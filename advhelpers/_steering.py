@@ -1,22 +1,30 @@
-"""A faster copy of a model, to choose an attack's steps. Verdicts never come from it."""
+"""A faster copy of a model, to choose an attack's steps. No reported verdict comes from it."""
 
 import copy
-import itertools
 import weakref
+from dataclasses import dataclass, field
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from advhelpers._folded import folded
 from advhelpers._rearranged import rearranged
 
-# For each model that has opted in: its fingerprint when last copied, and that copy.
-_copies: weakref.WeakKeyDictionary[nn.Module, tuple[object, nn.Module | None]]
-_copies = weakref.WeakKeyDictionary()
+
+@dataclass
+class _Copy:
+    kinds: list[type]  # of the layers, when the model opted in
+    layers: list[int] = field(default_factory=list)  # their identities, when last copied
+    sums: Tensor = field(default_factory=Tensor)  # of each row of weights, when last copied
+    fast: nn.Module | None = None
+
+
+_copies: weakref.WeakKeyDictionary[nn.Module, _Copy] = weakref.WeakKeyDictionary()
 
 
 def allow_fast_copy(model: nn.Module) -> None:
-    """Opt in a model whose `.network` lists each convolution right before its BatchNorm."""
-    _copies[model] = None, None
+    """Opt in a model whose `.network` can be `folded`, for as long as it keeps its structure."""
+    _copies[model] = _Copy([type(layer) for layer in model.modules()])
 
 
 def steering(model: nn.Module, *, precise: bool = False) -> nn.Module:
@@ -30,14 +38,20 @@ def steering(model: nn.Module, *, precise: bool = False) -> nn.Module:
         return model
     if model not in _copies:
         return rearranged(model, torch.float32 if precise or not has_bfloat16() else torch.bfloat16)
+    known = _copies[model]
+    if known.kinds != [type(layer) for layer in layers]:
+        return model
     with torch.no_grad():
-        sums = torch.stack([tensor.sum().float() for tensor in tensors]).tolist()
-    fingerprint = [id(layer) for layer in layers], sums
-    known, fast = _copies[model]
-    if fast is None or known != fingerprint:
-        fast = _fast_copy(model)
-        _copies[model] = fingerprint, fast
-    return fast
+        rows = [t.sum(list(range(1, t.ndim))) if t.ndim > 1 else t for t in tensors if t.ndim]
+    identities, sums = list(map(id, layers)), torch.cat(rows)
+    if known.fast is None or known.layers != identities or not torch.equal(known.sums, sums):
+        known.fast, known.layers, known.sums = _fast_copy(model), identities, sums
+    return known.fast
+
+
+def is_rounded(guide: nn.Module) -> bool:
+    """Whether any layer computes with less precision than float32."""
+    return any(weight.element_size() < 4 for weight in guide.parameters())
 
 
 def _altered(layer: nn.Module) -> bool:
@@ -52,19 +66,18 @@ def has_bfloat16() -> bool:
     )
 
 
+class _InBfloat16(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network.bfloat16()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x.bfloat16()).float()
+
+
 @torch.inference_mode(False)
 def _fast_copy(model: nn.Module) -> nn.Module:
     fast = copy.deepcopy(model).eval().requires_grad_(False)
-    for parent in list(fast.modules()):
-        for (_, conv), (name, norm) in itertools.pairwise(list(parent.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                folded = nn.utils.fuse_conv_bn_eval(conv, norm)
-                conv.weight, conv.bias = folded.weight, folded.bias
-                # timm keeps the activation inside its BatchNorm.
-                setattr(parent, name, getattr(norm, "act", nn.Identity()))
-    fast.to(memory_format=torch.channels_last)
-    if has_bfloat16():
-        network = fast.get_submodule("network").bfloat16()
-        network.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
-        network.register_forward_hook(lambda _, __, logits: logits.float())
-    return fast
+    network = folded(fast.get_submodule("network"))
+    fast.network = _InBfloat16(network) if has_bfloat16() else network
+    return fast.eval().to(memory_format=torch.channels_last)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from advhelpers._guards import (
+    as_labels,
     check_logits,
     differentiating,
     fooled,
@@ -27,14 +28,32 @@ def log_odds(logits: Tensor, y: Tensor) -> Tensor:
     return others.logsumexp(dim=1) - logits.gather(1, y[:, None])[:, 0]
 
 
+def forward_pass(
+    model: nn.Module, x: Tensor, y: Tensor, rows: Tensor
+) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Return the logits of x[rows], and a function that runs the backward pass, once.
+
+    Given some of the rows, in the same order, it returns their gradients of `log_odds`.
+    """
+    with differentiating(model):
+        chosen = x.detach().index_select(0, rows).requires_grad_()
+        logits = logits_of(model, chosen)
+        check_logits(logits, y)
+        loss = log_odds(logits, y[rows]).sum()
+
+    def backward(wanted: Tensor) -> Tensor:
+        with differentiating(model):
+            (gradient,) = torch.autograd.grad(loss, chosen)
+        return usable(gradient if len(wanted) == len(rows) else gradient[torch.isin(rows, wanted)])
+
+    return logits.detach(), backward
+
+
 def logits_and_gradient(model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Return the logits (N×K) and the gradient of `log_odds` with respect to x (N×C×H×W)."""
-    with differentiating(model):
-        x = x.detach().clone().requires_grad_()
-        logits = logits_of(model, x)
-        check_logits(logits, y)
-        (gradient,) = torch.autograd.grad(log_odds(logits, y.clone()).sum(), x)
-    return logits.detach(), usable(gradient)
+    rows = torch.arange(len(x), device=x.device)
+    logits, backward = forward_pass(model, x, as_labels(y, len(x)).to(x.device), rows)
+    return logits, backward(rows)
 
 
 def sign_step(x: Tensor, gradient: Tensor, eps: float) -> Tensor:
@@ -127,12 +146,13 @@ def pgd(
     guide = steering(model)  # the model, or a faster copy of it
 
     for _ in range(steps):
-        logits, gradient = logits_and_gradient(guide, x_adv[todo], y[todo])
+        logits, backward = forward_pass(guide, x_adv, y, todo)
         if stop_early:
-            done = fooled(model, x_adv[todo], y[todo], targeted, hint=logits)
-            todo, gradient = todo[~done], gradient[~done]
+            done = fooled(model, x_adv[todo], y[todo], targeted, logits, guide)
+            todo = todo[~done]
             if len(todo) == 0:
                 break
+        gradient = backward(todo)
         step = alpha * steepest_step(-gradient if targeted else gradient, norm)
         x_adv[todo] = project(x_adv[todo] + step, x[todo], eps, norm)
         if on_step:

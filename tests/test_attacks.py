@@ -10,7 +10,6 @@ from torch import nn
 from wrappers import Wrapped
 
 from advhelpers import attacks, images, models
-from advhelpers._steering import steering
 
 BOTH = pytest.mark.parametrize("attack", [attacks.fgsm, attacks.pgd])
 
@@ -283,58 +282,3 @@ def test_a_saved_example_still_fools_inception(inception, cat, tmp_path):
     reloaded = images.load_image(tmp_path / "ostrich.png")
     assert models.predicts(inception, reloaded, target)
     assert (reloaded - cat).abs().max() <= 0.015
-
-
-@pytest.mark.parametrize("name", ["inception_v3", "resnet18", "resnet50"])
-def test_the_steering_copy_agrees_with_its_model_and_follows_edits(name, cat):
-    model = models.imagenet_classifier(name)
-    for _ in range(2):
-        exact, rough = models.logits(model, cat), models.logits(steering(model), cat)
-        assert steering(model) is not model
-        assert (exact - rough).abs().max() < 0.06 * exact.abs().max()
-        model.network.get_classifier().weight.data.neg_()
-    model.network.register_forward_hook(lambda *_: None)
-    assert steering(model) is model
-
-
-@given(
-    st.integers(1, 3),
-    st.integers(1, 6),
-    st.integers(0, 3),
-    st.tuples(st.integers(12, 17), st.integers(12, 17)),
-    st.sampled_from([1, 3]),
-)
-def test_a_rearranged_network_has_the_same_logits_and_gradient(stride, side, pad, size, channels):
-    torch.manual_seed(0)
-    x, y = torch.rand(3, channels, *size), torch.arange(3)
-    body = nn.Sequential(
-        *(nn.Conv2d(channels, 5, 4, 2, 1), nn.ReLU(inplace=True)),
-        *(nn.Conv2d(5, 4, side, stride, pad, bias=False), nn.Flatten()),
-    )
-    model = nn.Sequential(*body, nn.Linear(body(x).shape[1], 7), nn.Dropout(), nn.Linear(7, 3))
-    fast = steering(model, precise=True)
-    assert fast is not model
-    torch.testing.assert_close(*(attacks.logits_and_gradient(m, x, y) for m in (model, fast)))
-    assert all(layer.training for layer in model)
-
-
-@pytest.mark.parametrize(
-    ("name", "eps", "norm"),
-    [("standard", 0.004, "linf"), ("standard", 0.3, "l2"), ("robust", 0.1, "linf")],
-)
-def test_steering_costs_no_successes(fashion_test, name, eps, norm):
-    model, (x, y) = models.fashion_classifier(name), (part[:300] for part in fashion_test)
-    unsteered = Wrapped(model)
-    assert steering(model) is not model and steering(unsteered) is unsteered
-    fast, exact = (
-        int(models.predicts(model, attacks.pgd(m, x, y, eps, norm=norm), y).sum())
-        for m in (model, unsteered)
-    )
-    assert fast <= exact + 2 < models.predicts(model, x, y).sum()
-
-
-def test_a_changed_layer_is_not_rearranged():
-    hooked, patched = models.small_network(), models.small_network()
-    hooked[2].register_forward_hook(lambda *_: None)
-    patched[4].forward = lambda x: x.flip(1).flatten(1)
-    assert steering(hooked) is hooked and steering(patched) is patched

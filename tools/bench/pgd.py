@@ -89,7 +89,7 @@ def compare(
 
     plain = as_published(model)
     rivals = peers(plain, x, y, eps, steps, batch, targeted)
-    guide = copy.deepcopy(attacks.steering(model)).requires_grad_()
+    guide = attacks.steering(model)
     entrants = rivals | {
         "torchattacks, our prepared model": peers(guide, x, y, eps, steps, batch, targeted)[
             "torchattacks"
