@@ -74,8 +74,10 @@ class _Rearranged(nn.Module):
     def __init__(self, model: nn.Sequential, cut: int, dtype: torch.dtype) -> None:
         super().__init__()
         self.head = model[cut + 2 :]  # shared, and left in float32
-        self.body = copy.deepcopy(model[:cut]).to(dtype).to(memory_format=torch.channels_last)
-        self.dense = cast(nn.Linear, copy.deepcopy(model[cut + 1]).to(dtype))
+        self.body = copy.deepcopy(model[:cut]).eval().to(dtype)
+        self.body.to(memory_format=torch.channels_last)
+        self.dense = cast(nn.Linear, copy.deepcopy(model[cut + 1]).eval().to(dtype))
+        self.training = self.head.training = False  # spares each step a switch of modes
         convs = [layer for layer in self.body if isinstance(layer, nn.Conv2d)]
         self.transposes: dict[nn.Module, Transpose | None] = {
             conv: _faster_transpose(conv) for conv in convs
