@@ -14,7 +14,7 @@ from advhelpers._rearranged import rearranged
 @dataclass
 class _Copy:
     kinds: list[type]  # of the layers, when the model opted in
-    layers: list[int] = field(default_factory=list)  # their identities, when last copied
+    settings: list[tuple[int, str]] = field(default_factory=list)  # of each, when last copied
     sums: Tensor = field(default_factory=Tensor)  # of each row of weights, when last copied
     fast: nn.Module | None = None
 
@@ -43,9 +43,9 @@ def steering(model: nn.Module, *, precise: bool = False) -> nn.Module:
         return model
     with torch.no_grad():
         rows = [t.sum(list(range(1, t.ndim))) if t.ndim > 1 else t for t in tensors if t.ndim]
-    identities, sums = list(map(id, layers)), torch.cat(rows)
-    if known.fast is None or known.layers != identities or not torch.equal(known.sums, sums):
-        known.fast, known.layers, known.sums = _fast_copy(model), identities, sums
+    settings, sums = [(id(layer), layer.extra_repr()) for layer in layers], torch.cat(rows)
+    if known.fast is None or known.settings != settings or not torch.equal(known.sums, sums):
+        known.fast, known.settings, known.sums = _fast_copy(model), settings, sums
     return known.fast
 
 

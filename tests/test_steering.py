@@ -96,6 +96,13 @@ def test_swapping_two_classes_renews_the_copy(cat):
     assert steering(model)(cat).argmax() == 0
 
 
+def test_changing_a_layers_setting_renews_the_copy(cat, without_bfloat16):
+    model = models.imagenet_classifier("resnet18")
+    steering(model)(cat)
+    model.network.conv1.stride = (3, 3)
+    torch.testing.assert_close(steering(model)(cat), models.logits(model, cat), rtol=0, atol=1e-3)
+
+
 def test_a_model_with_a_new_kind_of_layer_steers_itself():
     model = models.imagenet_classifier("resnet18")
     model.network.act1 = nn.GELU()
