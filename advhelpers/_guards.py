@@ -151,6 +151,12 @@ def differentiating(model: nn.Module) -> Iterator[None]:
         yield
 
 
+def leads(logits: Tensor, y: Tensor) -> Tensor:
+    """Return the true class's lead over each class, and infinity over itself."""
+    lead = (logits.gather(1, y[:, None]) - logits).nan_to_num(torch.inf, torch.inf, -torch.inf)
+    return lead.scatter(1, y[:, None], torch.inf)
+
+
 def fooled(
     model: nn.Module,
     x: Tensor,
@@ -167,9 +173,7 @@ def fooled(
     verdicts = (hint.argmax(dim=1) == y) == targeted
     unsure = verdicts.clone()
     if unsure.any() and guide is not None and guide is not model and not is_rounded(guide):
-        own = hint.gather(1, y[:, None])[:, 0]
-        rival = hint.scatter(1, y[:, None], -torch.inf).amax(dim=1)
-        unsure &= ~((own - rival).abs() > CLEAR_LEAD * hint.abs().amax(dim=1))
+        unsure &= ~(leads(hint, y).amin(dim=1).abs() > CLEAR_LEAD * hint.abs().amax(dim=1))
     if unsure.any():
         with evaluating(model), torch.no_grad():
             verdicts[unsure] = (logits_of(model, x[unsure]).argmax(dim=1) == y[unsure]) == targeted

@@ -22,7 +22,7 @@ def without_bfloat16(monkeypatch):
     monkeypatch.setattr(_steering, "has_bfloat16", lambda: False)
 
 
-@pytest.mark.parametrize("name", ["inception_v3", "resnet18", "resnet50"])
+@IMAGENET
 def test_the_steering_copy_agrees_with_its_model_and_follows_edits(name, cat):
     model = models.imagenet_classifier(name)
     for _ in range(2):

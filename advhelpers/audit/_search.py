@@ -10,7 +10,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from advhelpers._guards import batch_size
+from advhelpers._guards import batch_size, leads
 from advhelpers.attacks import log_odds, pgd, project, steepest_step
 from advhelpers.audit._adapter import Classifier, RoughModule
 from advhelpers.blackbox import repaint_square
@@ -19,12 +19,6 @@ from advhelpers.blackbox import repaint_square
 CLEAR_MARGIN = 2e-6
 # An ordinary ReLU network may have no gradient at a few images.
 TOLERATED_BLIND_SHARE = 0.05
-
-
-def leads(logits: Tensor, y: Tensor) -> Tensor:
-    """Return the true class's lead over each class, and infinity over itself."""
-    lead = (logits.gather(1, y[:, None]) - logits).nan_to_num(torch.inf, torch.inf, -torch.inf)
-    return lead.scatter(1, y[:, None], torch.inf)
 
 
 class Search:
