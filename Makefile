@@ -1,28 +1,36 @@
-PYTHON ?= python3
+# Naming a Python replaces a .venv that another one made. PINS=no takes the newest libraries.
+START := PATH="$(PATH)" $(or $(PYTHON),python3) start.py $(if $(PYTHON),--this-python) \
+	$(if $(filter no,$(PINS)),--unpinned)
 BIN := .venv/bin
-READY := .venv/.installed
 DEBIAN_PACKAGES := dataset-fashion-mnist chromium bubblewrap
 # Jupyter starts whichever python comes first.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: book test lint lab notebooks grade bench colab address system
+.PHONY: book test quick pretend-gpu lint lab notebooks grade bench colab address pins install system
 .NOTPARALLEL:
 
-book: $(READY) system
+book: install system
 	$(BIN)/python -m tools.book.site
 
 test: lint book
-	$(BIN)/pytest --nbval tests notebooks --ignore notebooks/homework
+	$(BIN)/pytest --nbval tests notebooks
+	$(BIN)/python -m tools.book.quick --passed
 
-lint: $(READY)
+quick: lint
+	$(BIN)/python -m tools.book.quick
+
+pretend-gpu: install system
+	PRETEND_GPU=1 $(BIN)/pytest --nbval-lax notebooks --ignore notebooks/solutions
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check --exclude notebooks --exclude '*.md' .
 	$(BIN)/mypy
 
-notebooks: $(READY) system
+notebooks: install system
 	$(BIN)/python -m tools.book.notebooks $(CHAPTER)
 
-grade: $(READY) system
+grade: install system
 	@$(BIN)/python -m tools.grading "$$HOMEWORK" "$$SUBMISSIONS" $${RESULTS:+--results "$$RESULTS"} \
 		$${SEED:+--seed "$$SEED"} $(if $(filter 1,$(UNCONFINED)),--unconfined)
 
@@ -32,20 +40,23 @@ bench: book
 	$(BIN)/python -m pip install --quiet --no-deps torchattacks
 	$(BIN)/python -m tools.bench $(ONLY) $(OPTIONS)
 
-colab: $(READY) system
+colab: install system
 	$(BIN)/python -m tools.book.simulate_colab $(CHAPTER)
 
-address: $(READY)
+address: install
 	$(BIN)/python -m tools.book.set_address "$$URL" $(BRANCH)
 
-# Jupytext's own syncing is off: it goes by file times, and can overwrite an edit.
-lab: $(READY)
-	$(BIN)/jupyter lab --config tools/book/jupyter_lab.json notebooks/index.ipynb
+# One list for every system and supported Python. OPTIONS=--upgrade moves to the newest versions.
+# TensorFlow bounds h5py tightly, and differently for each Python.
+pins:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--no-emit-package h5py --all-extras pyproject.toml --output-file constraints.txt $(OPTIONS)
 
-$(READY): pyproject.toml requirements.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.txt
-	touch $@
+lab:
+	@$(START)
+
+install:
+	@$(START) --install --author
 
 system:
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null \

@@ -1,50 +1,108 @@
 """A form for a reader's own photo: free inputs, a button and a progress bar."""
 
+import base64
+import itertools
+import json
+import re
+import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from html import escape
+from pathlib import Path
 from typing import Any
 
 import ipywidgets
 from IPython.display import display
 
-from advhelpers import plots
-from advhelpers._files.sources import Source
-from advhelpers.widgets import FIELD_LAYOUT, Panel, recording
+from advhelpers import images, plots
+from advhelpers._files.sources import MAX_BYTES, Source
+from advhelpers._guards.progress import recording
+from advhelpers.widgets._live import FIELD_LAYOUT, Panel, resource
 
 
-@dataclass(frozen=True)
-class Photo:
-    """An upload button and a box for a path or URL. The one used last counts."""
+class Photo(Panel):
+    """An upload button, a box for a path or URL, and a preview. `.source` is the choice.
 
-    default: Source
+    The folder `uploads` keeps uploaded files, of up to 100 MB each, and remembers the choice, so
+    that it outlasts a restart. Emptying the box goes back to `default`.
+    """
+
+    def __init__(self, default: Source) -> None:
+        self.default, self._folder = default, Path("uploads")
+        self._memory = self._folder / f".choice-{zlib.crc32(repr(default).encode()):08x}"
+        self.address = ipywidgets.Text(
+            description="Path or URL", continuous_update=False, layout=FIELD_LAYOUT
+        )
+        if self._memory.is_file() and not recording():
+            self.address.value = self._memory.read_text("utf-8")
+        self.inbox = ipywidgets.Text(layout={"display": "none"}).add_class("adv-inbox")
+        upload = ipywidgets.HTML(
+            '<label>Upload a photo <input type="file" accept="image/*,.heic,.heif,.avif" '
+            f'onchange="({escape(resource("upload.js"))})(this)"></label>'
+        )
+        super().__init__(self._preview, {}, upload, self.address, self.inbox)
+        self.address.observe(self._chosen, "value")
+        self.inbox.observe(self._receive, "value")
+        self.refresh()
+
+    @property
+    def source(self) -> Source:
+        typed = self.address.value.strip().strip('"')  # Windows quotes a copied path
+        if Path(typed).parent == self._folder and not Path(typed).exists():
+            raise ValueError(
+                f"{Path(typed).name} has not arrived. An upload must be under {MAX_BYTES / 1e6:g} "
+                "MB, and must finish. Choose a photo again, or empty the box for the example."
+            )
+        return typed or self.default
 
     def build(self) -> tuple[ipywidgets.Widget, Callable[[], Source]]:
-        upload = ipywidgets.FileUpload(accept="image/*,.heic,.heif,.avif")
-        address = ipywidgets.Text(description="Path or URL", layout=FIELD_LAYOUT)
-        chosen = ipywidgets.Label("Using the example photo")
-        uploaded = self.default
+        return self.widget, lambda: self.source
 
-        def receive(_change: object) -> None:
-            nonlocal uploaded
-            if not upload.value:
-                return
-            if isinstance(upload.value, dict):  # ipywidgets 7, which Colab has
-                name, file = list(upload.value.items())[-1]
-            else:
-                name, file = upload.value[-1]["name"], upload.value[-1]
-            uploaded, address.value, chosen.value = bytes(file["content"]), "", f"Using {name}"
+    def _preview(self) -> plots.View:
+        name = "The example" if self.source is self.default else Path(str(self.source)).name
+        return plots.gallery({name: images.load_image(self.source, 149)}, alt="Chosen photo")
 
-        def typed() -> str:
-            return address.value.strip().strip('"')  # Windows quotes a copied path
+    def _chosen(self, _change: object) -> None:
+        with suppress(OSError):  # a path or URL works in a read-only folder too
+            self._folder.mkdir(exist_ok=True)
+            self._memory.write_text(self.address.value, "utf-8")
+        self.refresh()
 
-        def hide_other_choice(_change: object) -> None:
-            chosen.layout.visibility = "hidden" if typed() else "visible"
+    def _receive(self, change: Any) -> None:
+        if change.new.startswith("{"):  # and not our own reply
+            try:
+                self.inbox.value = "more" if self._store(**json.loads(change.new)) else "done"
+            except OSError as error:
+                self.inbox.value = "done"
+                self.say(escape(f"The upload cannot be saved in {self._folder}: {error.strerror}."))
 
-        upload.observe(receive, "value")
-        address.observe(hide_other_choice, "value")
-        widget = ipywidgets.VBox([ipywidgets.HBox([upload, chosen]), address])
-        return widget, lambda: typed() or uploaded
+    def _store(self, name: str, size: int, start: int, data: str) -> bool:
+        """Add a piece to the file, and return whether more is wanted."""
+        if start == 0:  # from now on, no earlier photo can be taken for this one
+            name = re.sub(r'[\\/:*?"<>|]', "", name)[-60:].strip(". ") or "photo"
+            paths = (self._folder / (f"{n}-{name}" if n else name) for n in itertools.count())
+            self._upload = next(path for path in paths if not path.exists())
+            self.address.value = str(self._upload)
+        piece, draft = base64.b64decode(data), self._folder / ".arriving"
+        if size > MAX_BYTES or (size and not piece):
+            self.refresh()
+            return False
+        with draft.open("ab" if start else "wb") as file:
+            file.write(piece)
+        if is_partial := start + len(piece) < size:
+            self.output.value = f"Receiving… {start / size:.0%}"
+        else:
+            draft.replace(self._upload)
+            self.refresh()
+        return is_partial
+
+    def _ipython_display_(self) -> None:
+        if recording():
+            display(plots.note("In a running notebook, you choose a photo here."))
+        else:
+            super()._ipython_display_()
 
 
 @dataclass(frozen=True)
@@ -92,15 +150,13 @@ class Form(Panel):
         return lambda *_: setattr(self.bar, "value", self.bar.value + 1)
 
     def _submit(self, _button: object) -> None:
-        self.button.disabled, self.bar.value, self.output.value = True, 0, "Working…"
-        try:
-            self.refresh()
-        finally:
-            self.button.disabled = False
+        self.button.disabled, self.bar.value, self.output.value = True, 0, ""
+        self.refresh()
+        self.button.disabled = False
 
     def _ipython_display_(self) -> None:
         if recording():
             remark = "In a running notebook this is a form. Here is its result for the example."
             display(plots.note(remark) + self.view())
         else:
-            display(self.widget)
+            super()._ipython_display_()

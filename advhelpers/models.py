@@ -1,9 +1,9 @@
 """The book's PyTorch classifiers. Each takes pixels in [0, 1] and returns logits."""
 
 import difflib
-import functools
 from collections.abc import Sequence
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import torch
@@ -11,10 +11,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from advhelpers import _speed
+from advhelpers._files import class_names
 from advhelpers._files.downloads import fetch_weights
 from advhelpers._guards.arguments import check_choice, checked, checker, rule
 from advhelpers._guards.classifier import opened
-from advhelpers._guards.exactness import alterations
+from advhelpers._guards.exactness import alterations, forward_from_anywhere
 from advhelpers._guards.loops import batch_size
 from advhelpers._guards.tensors import at_door, module, seeded
 
@@ -70,6 +71,18 @@ def allow_fast_copy(model: nn.Module) -> nn.Module:
     return model
 
 
+@at_door
+def on_gpu(model: Any) -> Any:
+    """Move a model to the CUDA device, if there is one, and return it.
+
+    Images may stay on the CPU: the model fetches them, and sends its logits back.
+    """
+    if torch.cuda.is_available():
+        model.to(memory_format=torch.contiguous_format).cuda()
+        model.forward = MethodType(forward_from_anywhere, model)
+    return model
+
+
 @checked
 def imagenet_classifier(name: str = "inception_v3") -> Normalised:
     """Return a pretrained ImageNet model from timm, in eval mode; `.size` is its image side.
@@ -102,31 +115,23 @@ def imagenet_classifier(name: str = "inception_v3") -> Normalised:
     return model
 
 
-@functools.cache
 def imagenet_names() -> tuple[str, ...]:
     """Return the names of ImageNet's 1,000 classes, in the order of the logits."""
-    from torchvision.models import Inception_V3_Weights
-
-    return tuple(Inception_V3_Weights.IMAGENET1K_V1.meta["categories"])
+    return class_names.official()
 
 
 @checked
 def search_classes(text: str) -> list[str]:
-    """Return the ImageNet names that contain `text`, best first, or else those spelt like it."""
-    names = imagenet_names()
-    text = " ".join(text.lower().replace("_", " ").split())
-    found = sorted((name for name in names if text in name.lower()), key=len)
-    return found or difflib.get_close_matches(text, names)
+    """Return the ImageNet names that fit a name, a synonym or a word such as "dog", best first."""
+    return [imagenet_names()[number] for number in class_names.search(text)]
 
 
 @checked
 def imagenet_class(name: str) -> int:
-    """Return the number of the ImageNet class with this name."""
-    if name in imagenet_names():  # "Cardigan" is a dog and "cardigan" is not
-        return imagenet_names().index(name)
+    """Return the number of the ImageNet class with this name, or with this synonym."""
+    if len(numbers := class_names.called(name)) == 1:
+        return numbers[0]
     found = search_classes(name)
-    if found and found[0].lower() == name.strip().lower():
-        return imagenet_names().index(found[0])
     hint = f"Did you mean {', '.join(found[:5])}?" if found else "See models.imagenet_names()."
     raise ValueError(f"ImageNet has no class with the name {name!r}. {hint}")
 

@@ -16,7 +16,12 @@ from tools.project import ROOT
 
 PACKAGE = ROOT / "advhelpers"
 CORE = ("attacks", "blackbox", "certify", "training", "stats", "models", "images", "data")
-LAYERS = ("_guards", "_files", "_speed"), CORE, ("plots", "widgets", "forms"), ("audit", "checks")
+LAYERS = (
+    ("_guards", "_files", "_speed"),
+    CORE,
+    ("plots", "widgets", "forms", "claims"),
+    ("audit", "checks"),
+)
 
 
 def nodes(path, kind):

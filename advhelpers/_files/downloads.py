@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from safetensors import SafetensorError, safe_open
+
+from advhelpers._guards.progress import recording
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 DOWNLOAD_URL = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion"
@@ -21,6 +24,13 @@ CHECKSUMS = {
     "t10k-labels-idx1-ubyte": "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
     "train-images-idx3-ubyte": "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
     "train-labels-idx1-ubyte": "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+}
+# The versions of the weights that the book was checked with. Other models take their latest.
+REVISIONS = {
+    "timm/inception_v3.tv_in1k": "393d84cc85c467d8fbc0dc81a65c04e87a32572c",
+    "timm/mobilenetv3_large_100.ra_in1k": "96f46a1c52932f27492dff66c72378eb99b443a7",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
 DISK_FAULTS = errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR
 
@@ -87,12 +97,19 @@ def _cached_fashion_file(name: str) -> tuple[Path, bytes]:
 def fetch_weights(repository: str) -> str:
     """Return the path of an intact model.safetensors, using the network only if none is cached."""
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+    from IPython.utils.capture import capture_output
 
-    cached = try_to_load_from_cache(repository, "model.safetensors")
+    file, revision = "model.safetensors", REVISIONS.get(repository)
+    cached = try_to_load_from_cache(repository, file, revision=revision)
     if isinstance(cached, str) and _intact(Path(cached)):
         return cached
-    with _downloading(repository, constants.HF_HUB_CACHE, "or set HF_HUB_CACHE to another folder"):
-        path = hf_hub_download(repository, "model.safetensors", force_download=bool(cached))
+    if not recording():
+        print(f"Downloading {repository}, once.", file=sys.stderr)
+    with (
+        _downloading(repository, constants.HF_HUB_CACHE, "or set HF_HUB_CACHE to another folder"),
+        capture_output(stdout=False, stderr=False),  # the hub's bar is a widget: see `progress`
+    ):
+        path = hf_hub_download(repository, file, revision=revision, force_download=bool(cached))
     if not _intact(Path(path)):
         raise ConnectionError(f"The weights of {repository} arrived damaged. Try again.")
     return path

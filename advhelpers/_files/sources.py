@@ -11,7 +11,7 @@ import requests
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
-MAX_DOWNLOAD_BYTES = 100_000_000
+MAX_BYTES = 100_000_000
 SILENCE_SECONDS = 5.0
 DOWNLOAD_SECONDS = 60.0
 
@@ -58,6 +58,6 @@ def _get(url: str) -> bytes:
         announced, content = int(response.headers.get("Content-Length", 0)), bytearray()
         for chunk in response.iter_content(1 << 16):
             content += chunk
-            if max(announced, len(content)) > MAX_DOWNLOAD_BYTES:
-                raise ValueError(f"{url} is over {MAX_DOWNLOAD_BYTES / 1e6:g} MB. Shrink it first.")
+            if max(announced, len(content)) > MAX_BYTES:
+                raise ValueError(f"{url} is over {MAX_BYTES / 1e6:g} MB. Shrink it first.")
         return bytes(content)

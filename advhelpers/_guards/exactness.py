@@ -17,9 +17,19 @@ MONOTONE = (
 )
 
 
+def forward_from_anywhere(model: nn.Module, x: Tensor) -> Tensor:
+    """The one replacement for forward() that changes no output."""
+    device = next(model.parameters(), x).device
+    return type(model).forward(model, x.to(device)).to(x.device)
+
+
+forward_from_anywhere.__name__ = "forward"  # which pickle looks up, to save a model
+
+
 def alterations(layer: nn.Module) -> list[str]:
     """Name the hooks and the replaced methods that could change a layer's output."""
-    functions = [name for name, value in vars(layer).items() if callable(value)]
+    attributes = {name: getattr(value, "__func__", value) for name, value in vars(layer).items()}
+    functions = [n for n, f in attributes.items() if callable(f) and f is not forward_from_anywhere]
     found = [f"a replaced {name}()" for name in functions if hasattr(type(layer), name)]
     if type(layer).forward.__module__ not in {kind.__module__ for kind in type(layer).mro()}:
         found.append("a replaced forward()")

@@ -1,6 +1,7 @@
 """Self-checks for the homework, one module each: `hw1`, `hw2` and `hw3`.
 
-A check returns quietly, after printing one line, or raises a `Mistake` that says what is wrong.
+A check prints one line. What it finds wrong it prints in a notebook, and elsewhere raises as a
+`Mistake`.
 """
 
 import os

@@ -6,16 +6,19 @@ An attack is run on a linear model, where the effect of each mistake is known ex
 import contextlib
 import functools
 import re
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from IPython import get_ipython
 from scipy.special import softmax
 
 from advhelpers import data
 from advhelpers._guards.arrays import as_numpy
+from advhelpers._guards.progress import recording
 
 SLACK = 1e-6
 READY_MADE = re.compile(r"advhelpers\.(attacks|audit)|foolbox|torchattacks|art\.|cleverhans")
@@ -29,13 +32,6 @@ Answer = Callable[..., Any]
 class Mistake(AssertionError):
     """What a check found wrong with an answer."""
 
-    def _render_traceback_(self) -> list[str]:
-        # IPython shows this in place of a traceback through the checker.
-        cause = self.__cause__
-        frames = traceback.extract_tb(cause.__traceback__) if cause else []
-        own = [frame for frame in frames if re.search("ipykernel_|ipython-input", frame.filename)]
-        return [f"✗ {self}", *(f"  in {frame.name}: {frame.line}" for frame in own)]
-
 
 def require(condition: object, message: str) -> None:
     if not condition:
@@ -45,7 +41,16 @@ def require(condition: object, message: str) -> None:
 def check(function: Callable[..., str | None]) -> Callable[..., None]:
     @functools.wraps(function)
     def run(*args: Any, **options: Any) -> None:
-        print(f"✓ {function(*args, **options) or 'No mistake found.'}")
+        try:
+            print(f"✓ {function(*args, **options) or 'No mistake found.'}")
+        except Mistake as mistake:
+            if recording() or not get_ipython():
+                raise
+            # A student's notebook goes on. nbgrader gives no points to a cell that uses stderr.
+            frames = traceback.extract_tb(getattr(mistake.__cause__, "__traceback__", None))
+            own = [f for f in frames if re.search("ipykernel_|ipython-input", f.filename)]
+            lines = [f"✗ {mistake}", *(f"  in {frame.name}: {frame.line}" for frame in own)]
+            print(*lines, sep="\n", file=sys.stderr)
 
     return run
 

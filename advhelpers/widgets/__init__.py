@@ -4,10 +4,13 @@ Where the environment variable ADVHELPERS_RECORD is set, as it is when the book 
 tested, a control computes all its frames and shows as HTML that needs no kernel.
 """
 
+import asyncio
 import itertools
+import sys
+import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from html import escape
 from typing import Any
 
 import ipywidgets
@@ -16,10 +19,9 @@ from IPython.display import display
 from advhelpers._guards.arguments import check_choice, checker, real, rule
 from advhelpers._guards.progress import progress as progress
 from advhelpers._guards.progress import recording
-from advhelpers.plots._view import RED, View, data_uri
+from advhelpers.plots._view import View
 from advhelpers.widgets import _recording
-
-FIELD_LAYOUT = {"width": "100%", "max_width": "460px"}
+from advhelpers.widgets._live import FIELD_LAYOUT, Panel
 
 
 @dataclass(frozen=True)
@@ -66,50 +68,37 @@ def grey_levels(*levels: int) -> dict[str, float]:
     return {f"{level}/255" if level else "0": level / 255 for level in levels}
 
 
-class Panel:
-    """Live `.fields` by name, and an `.output` that shows what `show` makes of their values."""
-
-    def __init__(self, show: Callable[..., View], fields: Mapping[str, Any], *extras: Any) -> None:
-        self._show, self._built = show, {name: field.build() for name, field in fields.items()}
-        self.fields = {name: widget for name, (widget, _) in self._built.items()}
-        self.output = ipywidgets.HTML(layout={"width": "100%"})
-        self.widget = ipywidgets.VBox([*self.fields.values(), *extras, self.output])
-
-    def view(self, **settings: Any) -> View:
-        view = self._show(**{name: read() for name, (_, read) in self._built.items()} | settings)
-        if not isinstance(view, View):
-            raise ValueError(f"show must return a view from plots, not {type(view).__name__}.")
-        return view
-
-    def refresh(self, _change: object = None, view: View | None = None) -> None:
-        # ipywidgets sends a callback's exception to a log that readers never open.
-        try:
-            view = view or self.view()
-            self.output.value = view.render(lambda p: f'src="{data_uri(p.pixels, quick=True)}"')
-        except Exception as error:
-            self.output.value = (
-                f'<div role="alert" style="border-left:4px solid {RED};padding:8px;'
-                f'line-height:1.4"><b>{type(error).__name__}</b>: {escape(str(error))}</div>'
-            )
-
-
 class Control(Panel):
     def __init__(self, show: Callable[..., View], choices: Mapping[str, Choice]) -> None:
         super().__init__(show, choices)
-        self._choices, self._first = choices, self.view()
+        started = time.monotonic()
+        self.choices, self._first = choices, self.view()
+        self._pause = min(0.3, (time.monotonic() - started) / 2)
+        self._next: asyncio.Handle | None = None
         self.refresh(view=self._first)
         for widget in self.fields.values():
-            widget.observe(self.refresh, "value")
+            widget.observe(self._moved, "value")
+
+    def _moved(self, _change: object) -> None:
+        """Wait a moment for further moves, so that only the latest is computed."""
+        if self._next:
+            self._next.cancel()
+        # Colab's page may miss an update that answers no message of its own.
+        if "google.colab" not in sys.modules:
+            with suppress(RuntimeError):  # outside a kernel there is no event loop
+                self._next = asyncio.get_running_loop().call_later(self._pause, self.refresh)
+                return self.say("Working…")
+        self.refresh()
 
     def __repr__(self) -> str:
-        settings = (f"{c.label} ({', '.join(c.options)})" for c in self._choices.values())
+        settings = (f"{c.label} ({', '.join(c.options)})" for c in self.choices.values())
         return f"Control: {'; '.join(settings)}"
 
     def recorded_html(self) -> str:
         """Compute every combination of settings, and return a control that needs no kernel."""
-        choices = self._choices.values()
+        choices = self.choices.values()
         frames = [
-            self.view(**dict(zip(self._choices, values, strict=True)))
+            self.view(**dict(zip(self.choices, values, strict=True)))
             for values in itertools.product(*(choice.options.values() for choice in choices))
         ]
         return _recording.record(list(choices), frames, self._first)
@@ -118,7 +107,7 @@ class Control(Panel):
         if recording():
             display({"text/html": self.recorded_html(), "text/plain": repr(self)}, raw=True)
         else:
-            display(self.widget)
+            super()._ipython_display_()
 
 
 @checker(choices=rule("sliders or drop-downs", lambda c: {*map(type, c.values())} <= {Choice}))

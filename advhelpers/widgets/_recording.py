@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from advhelpers.plots._view import MID_GREY, Picture, View, data_uri
+from advhelpers.widgets._live import ASLEEP, resource
 
 
 class _Store:
@@ -59,11 +59,10 @@ def record(choices: Sequence[Any], frames: Sequence[View], first: View) -> str:
     markup = [frame.render(store.recipe) for frame in frames]
     data = json.dumps({"names": names, "frames": markup, "images": store.uris}, ensure_ascii=False)
     data = data.replace("</", "<\\/").replace("<!--", "\\u003c!--")
-    folder = Path(__file__).parent
-    style, script = ((folder / f"control.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    style, script = resource("control.css"), resource("control.js")
     return (
         f'<div class="adv-control"><style>{style}</style>{"".join(map(_field, choices))}'
         f'<div class="adv-frame" aria-live="polite">{first._repr_html_()}</div>'
-        '<p class="adv-idle">Run the notebook to move this control.</p>'
+        f'<p class="adv-idle">{ASLEEP}</p>'
         f'<script type="application/json">{data}</script><script>{script}</script></div>'
     )

@@ -1,15 +1,13 @@
 """Rules that every stored notebook keeps."""
 
-import importlib.util
+import ast
 import json
 import re
-import subprocess
-from pathlib import Path
 
 import nbformat
 import pytest
 
-from tools.book.generated import is_setup, readme_with_badge, setup_cell
+from tools.book.generated import is_setup, readme_with_badge
 from tools.book.pairs import all_pairs
 from tools.project import BOOK, ROOT
 
@@ -56,41 +54,34 @@ def test_a_chapter_has_a_control_exercises_and_known_papers(pair):
     assert not missing, "Add these to book/references.bib."
 
 
-class TestSetupCell:
-    @pytest.fixture
-    def pip_calls(self, monkeypatch, tmp_path):
-        calls = []
+def words(text):
+    return " ".join(re.sub(r"[*`]|\[|\]\([^)]*\)", "", text).split())
 
-        def run(command, **_):
-            calls.append((command[-1], Path(command[-2]).read_text()))
-            return subprocess.CompletedProcess(command, 0)
 
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(subprocess, "run", run)
-        return calls
+@pytest.mark.parametrize("pair", CHAPTERS, ids=lambda pair: pair.name)
+def test_each_assert_stands_behind_a_sentence_of_the_text(pair):
+    cells = pair.read_text().cells
+    prose = words("\n".join(cell.source for cell in cells if cell.cell_type == "markdown"))
+    code = [cell.source for cell in cells if cell.cell_type == "code" and not is_setup(cell)]
+    sentences = []
+    for statement in ast.parse("\n".join(code)).body:
+        if ast.unparse(statement).startswith("with claim("):
+            sentences.append(statement.items[0].context_expr.args[0].value)
+            assert "assert " in ast.unparse(statement)
+        else:
+            assert not any(isinstance(node, ast.Assert) for node in ast.walk(statement))
+    assert sentences
+    assert [sentence for sentence in sentences if sentence not in prose] == []
 
-    def run_without_the_package(self, monkeypatch, url):
-        source = re.sub('REPOSITORY = ".*"', f'REPOSITORY = "{url}"', setup_cell())
-        with monkeypatch.context() as patch:
-            patch.setattr(importlib.util, "find_spec", lambda _: None)
-            exec(source, {})
 
-    def test_does_nothing_when_installed(self, pip_calls):
-        exec(setup_cell(), {})
-        assert not pip_calls
+@EVERY_PAIR
+def test_a_notebook_asks_for_tensorflow_only_if_it_uses_it(pair):
+    setup, *code = (cell for cell in pair.read_text().cells if cell.cell_type == "code")
+    used = any(re.search(r"(?m)^import (keras|tensorflow)", cell.source) for cell in code)
+    assert ("tensorflow" in setup.source) == used
 
-    def test_says_what_to_do_without_an_address(self, pip_calls, monkeypatch):
-        with pytest.raises(RuntimeError, match="Helpers wheel"):
-            self.run_without_the_package(monkeypatch, "")
-        assert not pip_calls
 
-    def test_installs_from_the_address_with_everything_pinned(self, pip_calls, monkeypatch):
-        self.run_without_the_package(monkeypatch, "git+file:///book@main")
-        ((requirement, pins),) = pip_calls
-        assert requirement == "advhelpers[tensorflow] @ git+file:///book@main"
-        assert {"torch", "tensorflow", "ipywidgets"} <= set(re.findall(r"(?m)^(.+)==", pins))
-
-    def test_installs_a_wheel_that_the_browser_renamed(self, pip_calls, monkeypatch, tmp_path):
-        (tmp_path / "advhelpers-0.1.0-py3-none-any (1).whl").touch()
-        self.run_without_the_package(monkeypatch, "")
-        assert pip_calls[0][0].endswith("/advhelpers-0.1.0-py3-none-any.whl")
+@pytest.mark.parametrize("pair", CHAPTERS, ids=lambda pair: pair.name)
+def test_a_chapter_in_pytorch_uses_the_gpu(pair):
+    text = pair.text_path.read_text("utf-8")
+    assert ("models.on_gpu(" in text) == ("import tensorflow" not in text)

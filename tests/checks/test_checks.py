@@ -185,6 +185,16 @@ def test_hw1_accepts_a_loop_over_images(capsys):
     assert "✓" in capsys.readouterr().out
 
 
+def test_in_a_notebook_a_mistake_is_printed_where_nbgrader_counts_it(monkeypatch, capsys):
+    monkeypatch.setattr("advhelpers.checks._rules.get_ipython", object)
+    monkeypatch.setenv("ADVHELPERS_RECORD", "")
+    hw1.fgsm(one_step("nothing"))
+    assert capsys.readouterr() == ("", "✗ The images come back unchanged.\n")
+    monkeypatch.setenv("ADVHELPERS_RECORD", "1")
+    with pytest.raises(Mistake):
+        hw1.fgsm(one_step("nothing"))
+
+
 def test_the_broken_attacks_of_hw1_are_broken(chapter_code):
     given = chapter_code("solutions/hw1-attacks", "broken", torch=torch, F=F)
     for name in ("l2_pgd", "targeted_pgd", "least_likely_step"):

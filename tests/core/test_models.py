@@ -32,12 +32,12 @@ def test_damaged_weights_are_fetched_again(tmp_path, monkeypatch, in_shared_stor
         blob.symlink_to(tmp_path / ("b" * 64))
     blob.write_bytes(b"who")
 
-    def download(*_, force_download):
+    def download(*_, revision, force_download):
         assert force_download
         blob.write_bytes(b"whole")
         return str(link)
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: str(link))
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: str(link))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     assert downloads.fetch_weights("timm/any") == str(link)
     assert blob.read_bytes() == b"whole"
@@ -66,7 +66,7 @@ def test_beside_a_gpu_no_layer_is_channels_last(monkeypatch):
 def test_truncated_weights_are_noticed_without_a_link(tmp_path, monkeypatch, kept):
     file, whole = tmp_path / "model.safetensors", save({"weight": torch.ones(100)})
     file.write_bytes(whole[:kept])
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: str(file))
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: str(file))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: str(file))
     with pytest.raises(ConnectionError, match="damaged"):
         downloads.fetch_weights("timm/any")
@@ -125,6 +125,36 @@ def test_every_class_is_found_by_its_name():
     assert [models.imagenet_class(name) for name in names] == list(range(1000))
     assert {"Cardigan", "cardigan"} <= set(models.search_classes("cardigan"))
     assert models.imagenet_class(" Tiger Cat") == 282
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "among"),
+    [
+        ("polar bear", "ice bear", []),
+        (" Polar_Bears", "ice bear", []),
+        ("bear", "ice bear", ["brown bear", "koala"]),
+        ("dog", "Chihuahua", ["pug", "Labrador retriever", "cocker spaniel"]),
+        ("cats", "tabby", ["Egyptian cat", "lion"]),
+        ("car", "sports car", ["convertible"]),
+        ("hippo", "hippopotamus", []),
+    ],
+)
+def test_the_search_knows_synonyms_and_plain_words(text, first, among):
+    found = models.search_classes(text)
+    assert found[0] == first and set(among) <= set(found)
+
+
+def test_a_synonym_names_a_class_unless_it_is_ambiguous():
+    assert models.imagenet_class("Polar bear") == models.imagenet_class("ice bear")
+    with pytest.raises(ValueError, match="Did you mean"):
+        models.imagenet_class("CARDIGAN")
+
+
+def test_the_books_weights_are_fetched_at_a_fixed_revision():
+    for name in ("inception_v3", "resnet18", "mobilenetv3_large_100"):
+        repository = f"timm/{models.PINNED_WEIGHTS[name]}"
+        assert downloads.REVISIONS[repository] in downloads.fetch_weights(repository)
+    assert set(downloads.REVISIONS) == {f"timm/{name}" for name in models.PINNED_WEIGHTS.values()}
 
 
 def test_loading_a_model_leaves_the_callers_random_state():

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import io
 import itertools
@@ -7,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from advhelpers import forms, images, models, plots, widgets
+from advhelpers import forms, plots, widgets
+from advhelpers.claims import claim
 
 HOSTILE = '</script><img src=x onerror="alert(1)">'
 
@@ -62,34 +64,41 @@ def test_an_error_is_shown_live_and_stops_a_recording():
         control.recorded_html()
 
 
-def test_the_form(tmp_path):
-    def run(source, target, progress):
-        size, tick = images.open_image(source).size, progress(4)
-        tick(), tick()
-        return plots.note(f"{size} {target}")
+def test_of_several_quick_moves_only_the_last_is_computed():
+    async def move():
+        control.fields["n"].index = 1
+        control.fields["n"].index = 2
+        assert "Working" in control.status.value
+        await asyncio.sleep(0.35)
 
-    def submit():
-        form.button.click()
-        assert not form.button.disabled
-        return form.output.value
+    asked = []
+    control = widgets.control(lambda n: plots.note(asked.append(n)), n=widgets.slider("n", "abc"))
+    asyncio.run(move())
+    assert asked == ["a", "c"] and "Working" not in control.status.value
 
-    form = forms.Form(
-        run,
-        "Go",
-        source=forms.Photo(images.photo_path("fig")),
-        target=forms.Search("Target", models.search_classes, "ostrich"),
-    )
-    address, search = form.fields["source"].children[1], form.fields["target"].children[0]
-    assert "(299, 299) ostrich" in submit()
-    assert (form.bar.value, form.bar.max) == (2, 4)
 
-    Image.new("RGB", (5, 7)).save(tmp_path / "my photo.png")
-    address.value, search.value = f'"{tmp_path}/my photo.png"', "toast"
-    assert "(5, 7) toaster" in submit()
-    search.value = "qqqq"
-    assert "Nothing matches" in submit()
-    address.value, search.value = "absent.jpg", "fig"
-    assert "There is no file" in submit()
+def test_an_interrupt_leaves_no_status_behind():
+    def run(progress):
+        assert "Working" in form.status.value and form.button.disabled
+        raise KeyboardInterrupt
+
+    (form := forms.Form(run, "Go")).button.click()
+    assert "Stopped." in form.output.value
+    assert "Working" not in form.status.value and not form.button.disabled
+
+
+@pytest.mark.parametrize("error", [AssertionError, KeyError])
+def test_a_false_claim_stops_the_book_and_not_a_learner(error, monkeypatch, capsys):
+    monkeypatch.setenv("ADVHELPERS_RECORD", "1")
+    with pytest.raises(AssertionError, match="It is a tray"), claim("It is a tray"):
+        raise error
+    monkeypatch.delenv("ADVHELPERS_RECORD")
+    with claim("It is a fig"):
+        pass
+    with claim("It is a tray"):
+        raise error
+    (line,) = capsys.readouterr().out.splitlines()
+    assert "“It is a tray”" in line
 
 
 def test_numbers_may_stand_for_text():

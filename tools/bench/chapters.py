@@ -23,6 +23,7 @@ for control in [shown for shown in Out.values() if isinstance(shown, Control)]:
         for index in [*range(len(field.options)), start]:
             started = time.perf_counter()
             field.index = index
+            control.refresh()  # a kernel puts it off until the cell is done
             moves.append(time.perf_counter() - started)
 max(moves)
 """

@@ -3,13 +3,14 @@
 import base64
 import json
 import shutil
+from html import escape
 from pathlib import Path
 
 import numpy as np
 from torch import nn
 
 from advhelpers import data, models
-from tools.project import BOOK
+from tools.project import BOOK, read_source
 
 
 def encode(array: np.ndarray) -> str:
@@ -43,7 +44,7 @@ def layers(model: nn.Sequential) -> list[dict[str, object]]:
     return described
 
 
-def export_playground(folder: Path) -> None:
+def script() -> str:
     images, labels = data.fashion_mnist("test")
     firsts = [images[labels == label][0] for label in range(10)]
     content = {
@@ -54,10 +55,22 @@ def export_playground(folder: Path) -> None:
         },
     }
     # The weights go inside the script, because a page opened from disk may not fetch files.
-    script = [f"const playgroundData = {json.dumps(content)};"]
-    script += [
-        (BOOK / "playground" / name).read_text("utf-8") for name in ("network.js", "page.js")
-    ]
+    code = (read_source(BOOK / "playground" / name) for name in ("network.js", "page.js"))
+    return "\n".join([f"const playgroundData = {json.dumps(content)};", *code])
+
+
+def export_playground(folder: Path) -> None:
     folder.mkdir(parents=True)
-    (folder / "playground.js").write_text("\n".join(script), "utf-8")
+    (folder / "playground.js").write_text(script(), "utf-8")
     shutil.copy(BOOK / "playground" / "playground.css", folder)
+
+
+def framed() -> str:
+    """Return the whole playground as one element, for notebooks/playground.ipynb."""
+    page = read_source(BOOK / "playground.md")
+    form = page[page.index('<div class="playground">') : page.index("<script")]
+    style = "body { font-family: sans-serif; background: white }"
+    style += read_source(BOOK / "playground" / "playground.css")
+    document = f"<!doctype html><style>{style}</style>{form}<script>{script()}</script>"
+    frame = 'title="Playground" style="width:100%;max-width:760px;height:860px;border:0"'
+    return f'<div><iframe {frame} srcdoc="{escape(document)}"></iframe></div>'

@@ -6,33 +6,22 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from tools.project import ROOT, colab_link, repository
-
-
-def setup_cell(root: Path = ROOT) -> str:
-    return setup_cell_for(*repository(root))
-
-
-def setup_cell_for(url: str, branch: str) -> str:
-    source = (ROOT / "tools" / "book" / "setup_cell.py").read_text("utf-8").strip()
-    return (
-        source.replace('REPOSITORY = ""', f'REPOSITORY = "git+{url}@{branch}"') if url else source
-    )
+from tools.book.setup_cell import setup_cell
+from tools.project import ROOT, BookError, colab_link, parse_source, read_source, repository
 
 
 def definition(dotted_name: str, root: Path = ROOT) -> str:
     """Return a function such as attacks.fgsm as the page shows it: no decorators, no types."""
     module, _, name = dotted_name.partition(".")
     path = root / "advhelpers" / f"{module}.py"
-    source = path.read_text("utf-8") if path.exists() else ""
-    for node in ast.parse(source).body:
+    for node in parse_source(path).body if path.exists() else []:
         if isinstance(node, ast.FunctionDef) and node.name == name:
-            lines = source.splitlines()[: node.end_lineno]
+            lines = read_source(path).splitlines()[: node.end_lineno]
             functions = [part for part in ast.walk(node) if isinstance(part, ast.FunctionDef)]
             for function in sorted(functions, key=lambda part: -part.lineno):
                 lines[function.lineno - 1 : function.body[0].lineno - 1] = [_header(function)]
             return "\n".join(lines[node.lineno - 1 :])
-    raise SystemExit(f"A cell has `:quote: {dotted_name}`, which advhelpers does not define.")
+    raise BookError(f"A cell has `:quote: {dotted_name}`, which advhelpers does not define.")
 
 
 def _header(function: ast.FunctionDef) -> str:
@@ -50,7 +39,7 @@ def is_setup(cell: NotebookNode) -> bool:
 def expected_source(cell: NotebookNode, root: Path = ROOT) -> str | None:
     """Return what a generated cell should hold, or None for an author's own cell."""
     if is_setup(cell):
-        return setup_cell(root)
+        return setup_cell(*repository(root), cell.metadata.get("extras", "").split())
     if "quote" in cell.metadata:
         return "\n\n\n".join(definition(name, root) for name in cell.metadata.quote.split())
     return None
@@ -60,5 +49,5 @@ def readme_with_badge(root: Path = ROOT) -> str:
     link = colab_link("notebooks/index.ipynb", root)
     image = "https://colab.research.google.com/assets/colab-badge.svg"
     badge = f"[![Open in Colab]({image})]({link})\n" if link else ""
-    readme = (root / "README.md").read_text("utf-8")
+    readme = read_source(root / "README.md")
     return re.sub(r"(?<=<!-- badge -->\n).*?(?=<!-- /badge -->)", badge, readme, flags=re.DOTALL)

@@ -7,57 +7,43 @@ notebook records a digest of the cells as they were last synced, which shows who
 import copy
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import jupytext
 import nbformat
+import yaml
 from jupytext.combine import combine_inputs_with_outputs
 from jupytext.myst import MystMetadataParsingError
 from nbformat import NotebookNode
 
+from tools.book.dependencies import dependencies
 from tools.book.generated import expected_source, is_setup
-from tools.project import ROOT
+from tools.book.metadata import CELL_TRACES, DERIVED, KERNEL, authored, fold_and_describe
+from tools.project import ROOT, BookError, read_source
 
-AUTHORED_METADATA = ("tags", "quote", "alt", "nbgrader")
-FOLDED_TAGS = {"hide-input", "remove-input", "remove-cell"}
-KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
-
-
-class SyncError(Exception):
-    """A pair cannot be read, or syncing it would lose an edit."""
+FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def authored(cell: NotebookNode) -> dict[str, object]:
-    return {key: cell.metadata[key] for key in AUTHORED_METADATA if cell.metadata.get(key)}
-
-
 def cells_digest(notebook: NotebookNode) -> str:
-    return digest([(c.cell_type, c.source.strip(), authored(c)) for c in notebook.cells])
-
-
-def run_digest(notebook: NotebookNode) -> str:
-    """Changes when code is edited, or when outputs come from anywhere but `make notebooks`."""
-    code = [cell for cell in notebook.cells if cell.cell_type == "code" and not is_setup(cell)]
-    return digest([(cell.source.strip(), cell.outputs) for cell in code])
+    cells = [(cell.cell_type, cell.source.strip(), authored(cell)) for cell in notebook.cells]
+    return digest([*cells, authored(notebook)] if authored(notebook) else cells)
 
 
 def state(notebook: NotebookNode) -> NotebookNode:
     return notebook.metadata.setdefault("book", NotebookNode())
 
 
-def fold_and_describe(cell: NotebookNode) -> None:
-    """Translate the author's tags and alt text for JupyterLab, Colab and the site."""
-    if FOLDED_TAGS & set(cell.metadata.get("tags", [])):
-        cell.metadata.update(jupyter={"source_hidden": True}, cellView="form")
-    if "alt" in cell.metadata:
-        cell.metadata.mystnb = {"image": {"alt": cell.metadata.alt, "width": "520px"}}
-    if is_setup(cell):
-        cell.metadata.mystnb = {"code_prompt_show": "Show setup", "code_prompt_hide": "Hide setup"}
+def read_notebook(path: Path) -> NotebookNode:
+    try:
+        return nbformat.reads(read_source(path), as_version=4)
+    except nbformat.reader.NotJSONError as error:
+        raise BookError(f"{path} is not valid JSON: {error.__cause__}.") from None
 
 
 @dataclass(frozen=True)
@@ -73,16 +59,27 @@ class Pair:
     def notebook_path(self) -> Path:
         return self.root / "notebooks" / f"{self.name}.ipynb"
 
+    @property
+    def _last_sync_path(self) -> Path:
+        """Outside version control, so that it shows when the notebook has been put back."""
+        return self.root / "_build" / "synced" / self.name
+
     def read_text(self) -> NotebookNode:
         try:
-            return jupytext.reads(self.text_path.read_text("utf-8-sig"), fmt="md:myst")
-        except MystMetadataParsingError as error:
-            raise SyncError(
-                f"{self.name}: put quotes around a value with a colon. {error}"
+            return jupytext.reads(read_source(self.text_path), fmt="md:myst")
+        except (MystMetadataParsingError, yaml.YAMLError) as error:
+            raise BookError(
+                f"{self.text_path}: put quotes around a value with a colon. {error}"
             ) from None
 
     def read_notebook(self) -> NotebookNode:
-        return nbformat.read(self.notebook_path, as_version=4)
+        return read_notebook(self.notebook_path)
+
+    def run_digest(self, notebook: NotebookNode) -> str:
+        """Changes with the code, with what it imports, or with outputs that were made elsewhere."""
+        code = [cell for cell in notebook.cells if cell.cell_type == "code" and not is_setup(cell)]
+        used = dependencies("\n".join(cell.source for cell in code), self.root)
+        return digest([used, *((cell.source.strip(), cell.outputs) for cell in code)])
 
     def write_notebook(self, notebook: NotebookNode) -> None:
         write_atomically(self.notebook_path, nbformat.writes(notebook) + "\n")
@@ -97,7 +94,7 @@ class Pair:
             "a quoted or setup cell differs from its source": any(
                 expected_source(cell, self.root) not in (None, cell.source) for cell in text.cells
             ),
-            "its outputs are out of date": state(notebook).get("run") != run_digest(notebook),
+            "its outputs are out of date": state(notebook).get("run") != self.run_digest(notebook),
         }
         return [problem for problem, present in found.items() if present]
 
@@ -107,21 +104,22 @@ class Pair:
         stored = self.read_notebook() if self.notebook_path.exists() else None
         before = state(stored) if stored else {}
         for cell in text.cells if text else []:
-            if unknown := set(cell.metadata) - set(AUTHORED_METADATA):
-                raise SyncError(
-                    f"{self.name}: the unknown cell option {min(unknown)!r} would be lost. "
-                    f"The options are {', '.join(AUTHORED_METADATA)}."
+            if lost := set(cell.metadata) & (DERIVED | CELL_TRACES):
+                raise BookError(
+                    f"{self.name}: the cell option {min(lost)!r} would be lost. Remove it; the "
+                    "options `tags` and `alt` fold a cell and describe a figure."
                 )
-        merged = nbformat.v4.new_notebook(metadata={"kernelspec": KERNEL})
+        edited = self._edited_side(text, stored)
+        merged = nbformat.v4.new_notebook(metadata={"kernelspec": KERNEL, **authored(edited)})
         merged.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
-        for cell in self._edited_side(text, stored).cells:
+        for cell in edited.cells:
             new_cell = getattr(nbformat.v4, f"new_{cell.cell_type}_cell")
             merged.cells.append(new_cell(cell.source, metadata=authored(cell)))
         generated = self._fill(merged, before.get("generated", []))
 
-        markdown = jupytext.writes(copy.deepcopy(merged), fmt="md:myst")
+        markdown = self._markdown(merged, text)
         if cells_digest(jupytext.reads(markdown, fmt="md:myst")) != cells_digest(merged):
-            raise SyncError(f"{self.name}: Markdown cannot hold these cells. Delete empty ones.")
+            raise BookError(f"{self.name}: Markdown cannot hold these cells. Delete empty ones.")
         if text is None or cells_digest(text) != cells_digest(merged):
             write_atomically(self.text_path, markdown)
 
@@ -133,21 +131,42 @@ class Pair:
                 cell.update(outputs=old.outputs, execution_count=old.execution_count)
         state(merged).update(cells=cells_digest(merged), generated=generated, run=before.get("run"))
         self.write_notebook(merged)
+        write_atomically(self._last_sync_path, cells_digest(merged))
         return merged
+
+    def _markdown(self, merged: NotebookNode, text: NotebookNode | None) -> str:
+        notebook = copy.deepcopy(merged)
+        notebook.metadata.jupytext = {"notebook_metadata_filter": "all,-language_info"}
+        markdown = jupytext.writes(notebook, fmt="md:myst")
+        if text is None or authored(text) != authored(merged):
+            return markdown
+        # As the author typed it, with any comments.
+        typed = FRONT_MATTER.match(read_source(self.text_path))
+        return FRONT_MATTER.sub(lambda _: typed[0], markdown) if typed else markdown
 
     def _edited_side(self, text: NotebookNode | None, stored: NotebookNode | None) -> NotebookNode:
         if stored is None:
             return self.read_text()
         if any(cell.get("attachments") for cell in stored.cells):
-            raise SyncError(f"{self.name}: Markdown cannot hold a pasted image. Draw it in code.")
+            raise BookError(f"{self.name}: Markdown cannot hold a pasted image. Draw it in code.")
         if text is None:
             return stored
         last_synced = state(stored).get("cells")
-        if cells_digest(stored) in (last_synced, cells_digest(text)):
+        if cells_digest(stored) == cells_digest(text):
+            return text
+        if cells_digest(stored) == last_synced:
+            if self._last_sync_path.exists() and cells_digest(text) == read_source(
+                self._last_sync_path
+            ):
+                raise BookError(
+                    f"notebooks/{self.name}.ipynb was put back to an earlier version, and "
+                    f"book/{self.name}.md was not. Nothing was changed. Delete the one that you do "
+                    "not want, and sync again."
+                )
             return text
         if cells_digest(text) == last_synced:
             return stored
-        raise SyncError(
+        raise BookError(
             f"book/{self.name}.md and notebooks/{self.name}.ipynb were both edited. Nothing was "
             "changed. Copy the edits into one of them, delete the other, and sync again."
         )
@@ -159,7 +178,7 @@ class Pair:
                 continue
             if cell.source.strip() not in ("", source) and digest(cell.source) not in last_filled:
                 origin = cell.metadata.get("quote", "tools/book/setup_cell.py")
-                raise SyncError(
+                raise BookError(
                     f"{self.name}: the cell that is filled from {origin} was edited. Nothing was "
                     "changed. Make the edit at its source, empty the cell, and sync again."
                 )
@@ -181,6 +200,6 @@ def all_pairs(root: Path = ROOT) -> list[Pair]:
     for folder in ("", "solutions/"):
         names |= {folder + path.stem for path in root.glob(f"notebooks/{folder}*.ipynb")}
         for path in root.glob(f"book/{folder}*.md"):
-            if "\n```{code-cell}" in path.read_text("utf-8-sig"):
+            if b"\n```{code-cell}" in path.read_bytes():
                 names.add(folder + path.stem)
-    return [Pair(name, root) for name in sorted(names)]
+    return [Pair(name, root) for name in sorted(names - {"playground"})]

@@ -4,11 +4,11 @@ import json
 import re
 import sys
 
-from tools.project import ROOT, repository
+from tools.project import ROOT, read_source, repository
 
 if __name__ == "__main__":
     config = ROOT / "_config.yml"
-    text = config.read_text("utf-8")
+    text = read_source(config)
     wanted = sys.argv[1], sys.argv[2] if len(sys.argv) > 2 else "main"
     if wanted != repository():
         setting = "repository:\n  url: {}\n  branch: {}\n".format(*map(json.dumps, wanted))

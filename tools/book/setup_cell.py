@@ -1,34 +1,46 @@
-# @title Setup: installs the book's helpers if they are missing
-import pathlib
-import subprocess
+"""The first cell of every notebook, which installs the package and the extras that it names."""
+
+import json
+import tomllib
+from collections.abc import Sequence
+
+from tools.project import ROOT, BookError, read_source
+
+START = """# @title Setup: installs what this notebook needs, if it is missing
 import sys
-import tempfile
-from importlib import invalidate_caches, metadata, util
+from importlib.util import find_spec
+IMPORTS
+python = f'"{sys.executable}"'
+pip = f"{python} -m pip install" if find_spec("pip") else f"uv pip install -p {python}"
+"""
+FROM_WHEEL = """if not find_spec("advhelpers"):
+    wheel = max(Path().glob("advhelpers-*.whl"), default=None)
+    assert wheel, "Put the Helpers wheel from the book's site beside this notebook."
+    wheel = wheel.replace(wheel.name.split("-any")[0] + "-any.whl")  # drops a " (1)"
+    !{pip} "{wheel}"
+"""
 
-REPOSITORY = ""
 
-if util.find_spec("advhelpers") is None:
-    wheels = sorted(pathlib.Path.cwd().glob("advhelpers-*.whl"))
-    if not (wheels or REPOSITORY):
-        raise RuntimeError(
-            "advhelpers is missing. On the book's site, click 'Helpers wheel' under "
-            "any chapter's title. Put that file beside this notebook (in Colab, drag "
-            "it into the Files panel), then run this cell again."
-        )
-    with tempfile.TemporaryDirectory() as folder:
-        # Pinning what is here stops pip from replacing any of it.
-        names = {package.name for package in metadata.distributions()} - {None}
-        pins = pathlib.Path(folder, "pins.txt")
-        pins.write_text("\n".join(f"{n}=={metadata.version(n)}" for n in names))
-        source = REPOSITORY
-        if wheels:  # browsers rename a second download, and pip refuses that name
-            copy = pathlib.Path(folder, wheels[-1].name.split("-any")[0] + "-any.whl")
-            copy.write_bytes(wheels[-1].read_bytes())
-            source = copy.as_uri()
-        extra = "" if util.find_spec("tensorflow") else "[tensorflow]"
-        pip = [sys.executable, "-m", "pip", "install", "-q", "-c", str(pins)]
-        pip.append(f"advhelpers{extra} @ {source}")
-        result = subprocess.run(pip, capture_output=True, text=True)
-    if result.returncode:
-        raise RuntimeError(f"Installing advhelpers failed:\n{result.stderr}")
-    invalidate_caches()
+def _if_missing(module: str, requirements: Sequence[str]) -> str:
+    return (
+        f'if not find_spec("{module}"):\n    !{{pip}} {" ".join(map(json.dumps, requirements))}\n'
+    )
+
+
+def package_source(url: str, branch: str) -> str:
+    """GitHub's archive needs no git, which Windows lacks."""
+    if url.startswith("https://github.com/"):
+        return f"{url}/archive/{branch}.zip"
+    return f"git+{url}@{branch}"
+
+
+def setup_cell(url: str, branch: str, extras: Sequence[str] = ()) -> str:
+    """Return the cell for a book at this address, or for one that is handed out as a wheel."""
+    known = tomllib.loads(read_source(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
+    cell = START.replace("IMPORTS", "" if url else "from pathlib import Path\n")
+    cell += _if_missing("advhelpers", [package_source(url, branch)]) if url else FROM_WHEEL
+    for extra in extras:  # each is named after the module that it brings
+        if extra not in known:
+            raise BookError(f"A cell has `:extras: {extra}`, which pyproject.toml does not list.")
+        cell += _if_missing(extra, known[extra])
+    return cell.strip()

@@ -13,25 +13,27 @@ from pathlib import Path
 
 import nbformat
 
-from tools.book.generated import is_setup, setup_cell_for
-from tools.book.pairs import all_pairs
+from tools.book.generated import is_setup
+from tools.book.pairs import all_pairs, read_notebook
+from tools.book.setup_cell import setup_cell
 from tools.project import ROOT
 
 PREFIX = ROOT / "_build" / "colab"
 # Moves every live control and uploads to every form, since nobody is there to do it.
 USE_THE_CONTROLS = """
-import gc
+import base64, gc, json
 from advhelpers import forms, images, widgets
 for item in [item for item in gc.get_objects() if type(item) in (widgets.Control, forms.Form)]:
     if isinstance(item, forms.Form):
-        upload = item.fields["source"].children[0].children[0]
-        upload.metadata, upload.data = [{"name": "a.png"}], [images.photo_path("fig").read_bytes()]
-        upload._counter += 1  # how the browser announces a file in ipywidgets 7
+        file = images.photo_path("fig").read_bytes()
+        piece = {"name": "a.png", "size": len(file), "start": 0}
+        photo.inbox.value = json.dumps(piece | {"data": base64.b64encode(file).decode()})
         item.button.click()
         assert ">fig " in item.output.value, item.output.value
     else:
         for field in item.fields.values():
             field.index = (field.index + 1) % len(field.options)
+        item.refresh()
     assert "adv-view" in item.output.value, item.output.value
 """
 
@@ -60,12 +62,17 @@ def main(chapter: str = "") -> None:
 
     for pair in (pair for pair in all_pairs() if chapter in pair.name):
         notebook = pair.read_notebook()
-        next(filter(is_setup, notebook.cells)).source = setup_cell_for(ROOT.as_uri(), commit)
+        setup = next(filter(is_setup, notebook.cells))
+        setup.source = setup_cell(ROOT.as_uri(), commit, setup.metadata.get("extras", "").split())
         notebook.cells.append(nbformat.v4.new_code_cell(USE_THE_CONTROLS))
         with tempfile.TemporaryDirectory() as folder:
             nbformat.write(notebook, Path(folder, "notebook.ipynb"))
             started = time.monotonic()
-            run(PREFIX / "bin" / "jupyter-execute", "notebook.ipynb", cwd=Path(folder))
+            run(PREFIX / "bin" / "jupyter-execute", "--inplace", "notebook.ipynb", cwd=Path(folder))
+            for cell in read_notebook(Path(folder, "notebook.ipynb")).cells:
+                for text in (output.get("text", "") for output in cell.get("outputs", [])):
+                    if "does not hold" in text or "✗" in text:
+                        sys.exit(f"{pair.name}: {text}")
         print(f"{pair.name}: ran in {time.monotonic() - started:.0f} s", flush=True)
         if replaced := preinstalled - set(run(*pip, "freeze", cwd=PREFIX).splitlines()):
             sys.exit(f"{pair.name} replaced {', '.join(replaced)}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tools.book.export_playground import export_playground
 from tools.book.pairs import all_pairs
-from tools.project import ROOT, SITE
+from tools.project import BOOK, ROOT, SITE, read_source
 
 
 def build_wheel(folder: Path) -> None:
@@ -33,10 +33,12 @@ def copy_mathjax(folder: Path) -> None:
 def main() -> None:
     if stale := [f"{pair.name}: {problem}" for pair in all_pairs() for problem in pair.problems()]:
         sys.exit("\n".join([*stale, "Run `make notebooks` first."]))
-    contents = (ROOT / "_toc.yml").read_text("utf-8").split()
+    contents = read_source(ROOT / "_toc.yml").split()
     for page in (f"notebooks/{pair.name}" for pair in all_pairs() if "/" not in pair.name):
         if page not in contents:
             sys.exit(f"Add `- file: {page}` to _toc.yml.")
+    for path in (ROOT / "_config.yml", *BOOK.glob("*.md"), BOOK / "references.bib"):
+        read_source(path)
     shutil.rmtree(SITE, ignore_errors=True)
     build_wheel(SITE / "downloads")
     copy_mathjax(SITE / "mathjax")

@@ -26,6 +26,11 @@ def add_run_links(app: Sphinx, doctree: nodes.document, page: str) -> None:
         section.insert(1, bar)
 
 
+def link_to_the_playground(_app: Sphinx, _page: str, source: list[str]) -> None:
+    """In JupyterLab, a notebook stands in for that page."""
+    source[0] = source[0].replace("(playground.ipynb)", "(../book/playground.md)")
+
+
 def set_launch_buttons(_app: Sphinx, config: Config) -> None:
     on_github = bool(colab_link(""))
     config.html_theme_options.update(
@@ -38,5 +43,6 @@ def set_launch_buttons(_app: Sphinx, config: Config) -> None:
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", set_launch_buttons)
+    app.connect("source-read", link_to_the_playground)
     app.connect("doctree-resolved", add_run_links)
     return {"parallel_read_safe": True}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import nbformat
-import yaml
 from nbformat import NotebookNode
 
-from tools.book.pairs import KERNEL, Pair, write_atomically
-from tools.project import ROOT
+from tools.book.metadata import KERNEL
+from tools.book.pairs import Pair, digest, read_notebook, write_atomically
+from tools.project import ROOT, read_yaml
 
 FORMAT = 1
 EPSILON_RANGE = (0.05, 0.1)
@@ -73,12 +73,16 @@ class Homework:
             preprocessors.CheckCellMetadata,
         ):
             notebook, _ = step().preprocess(notebook, {})
+        notebook.metadata.homework.blank = typed(notebook)
         return notebook
 
 
+def typed(notebook: NotebookNode) -> str:
+    return digest([cell.source for cell in notebook.cells])
+
+
 def all_homework(root: Path = ROOT) -> list[Homework]:
-    # BaseLoader keeps every value as typed: a date or "No" stays text.
-    settings = yaml.load((root / "course.yml").read_bytes(), yaml.BaseLoader)
+    settings = read_yaml(root / "course.yml")
     try:
         epsilon = float(settings["epsilon"])
         homework = [
@@ -95,6 +99,18 @@ def all_homework(root: Path = ROOT) -> list[Homework]:
     return homework
 
 
-def write_templates(root: Path = ROOT) -> None:
+def write_templates(root: Path = ROOT) -> list[str]:
+    """Replace each template that nobody has typed in, and name those that had to be left."""
+    left = []
     for homework in all_homework(root):
-        write_atomically(homework.template_path, nbformat.writes(homework.template()) + "\n")
+        new, path = homework.template(), homework.template_path
+        old = read_notebook(path) if path.exists() else new
+        blank = old.metadata.get("homework", {}).get("blank")
+        if typed(old) in (blank, typed(new)):
+            write_atomically(path, nbformat.writes(new) + "\n")
+        elif blank != typed(new):
+            left.append(
+                f"{path.relative_to(root)} is out of date, but someone has typed in it, so it was "
+                "left as it is. Move it to another folder, and sync again."
+            )
+    return left

@@ -23,7 +23,7 @@ FRESH_CHECKS = """
 import os, sys
 for _name in [_name for _name in sys.modules if _name.startswith("advhelpers.checks")]:
     del sys.modules[_name]
-os.environ["ADVHELPERS_SEED"] = "{seed}"
+os.environ.update(ADVHELPERS_SEED="{seed}", ADVHELPERS_RECORD="1")
 from advhelpers.checks import {module}, secret_seed
 EPS = {epsilon}
 """
