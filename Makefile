@@ -6,7 +6,7 @@ DEBIAN_PACKAGES := dataset-fashion-mnist chromium bubblewrap
 # Jupyter starts whichever python comes first.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: book test quick pretend-gpu lint lab notebooks grade bench colab address pins install system
+.PHONY: book test quick pretend-gpu lint lab notebooks grade final gradescope slides bench colab address pins install system
 .NOTPARALLEL:
 
 book: install system
@@ -30,9 +30,13 @@ lint: install
 notebooks: install system
 	$(BIN)/python -m tools.book.notebooks $(CHAPTER)
 
-grade: install system
-	@$(BIN)/python -m tools.grading "$$HOMEWORK" "$$SUBMISSIONS" $${RESULTS:+--results "$$RESULTS"} \
-		$${SEED:+--seed "$$SEED"} $(if $(filter 1,$(UNCONFINED)),--unconfined)
+grade final gradescope: install system
+	@$(BIN)/python -m tools.grading $@ "$$HOMEWORK" $${SUBMISSIONS:+--submissions "$$SUBMISSIONS"} \
+		$${RESULTS:+--results "$$RESULTS"} $${SEED:+--seed "$$SEED"} $${COLUMN:+--column "$$COLUMN"} \
+		$(if $(filter 1,$(UNCONFINED)),--unconfined)
+
+slides: book
+	@echo "The decks are in _build/html/slides"
 
 # torchattacks pins an old version of requests, which it does not need here.
 bench: book

@@ -37,7 +37,7 @@ def pytest_collectstart(collector):
         return IPyNbCell.from_parent(
             collector,
             name=name,
-            cell_num=0,
+            cell_num=-1,
             cell=nbformat.v4.new_code_cell(source),
             options={"check": False, "check_exception": False, "skip": False},
         )

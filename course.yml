@@ -3,7 +3,8 @@ course: Adversarial Examples
 # The L∞ budget of the experiments, from 0.05 to 0.1.
 epsilon: 0.1
 homework:
-  # `seconds` is how long the grader lets one statement run.
+  # Write `due` as 2027-03-01 17:00 to have lateness worked out.
+  # `seconds` is how long the grader lets one statement, or one call of an answer, run.
   hw1-attacks:
     due: as announced in class
     seconds: 30

@@ -18,7 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-FOR_LEARNERS, FOR_AUTHORS = "tensorflow,lab", "tensorflow,lab,book,test"
+FOR_LEARNERS, FOR_AUTHORS = "tensorflow,lab", "tensorflow,lab,grader,book,test"
 
 
 def supported_versions() -> list[str]:

@@ -14,8 +14,8 @@ from advhelpers import _speed
 from advhelpers._files import class_names
 from advhelpers._files.downloads import fetch_weights
 from advhelpers._guards.arguments import check_choice, checked, checker, rule
-from advhelpers._guards.classifier import opened
-from advhelpers._guards.exactness import alterations, forward_from_anywhere
+from advhelpers._guards.classifier import forward_from_anywhere, opened
+from advhelpers._guards.exactness import alterations
 from advhelpers._guards.loops import batch_size
 from advhelpers._guards.tensors import at_door, module, seeded
 

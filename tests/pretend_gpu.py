@@ -41,6 +41,11 @@ class Remote(torch.Tensor):
     def __repr__(self):
         return f"Remote({self.local})"
 
+    def __deepcopy__(self, _memo):
+        twin = Remote(self.local.clone())
+        is_parameter = isinstance(self, torch.nn.Parameter)
+        return torch.nn.Parameter(twin, self.requires_grad) if is_parameter else twin
+
     def tolist(self):
         return self.local.tolist()
 

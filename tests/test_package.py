@@ -89,7 +89,7 @@ def test_imports_run_one_way_and_nothing_private_is_borrowed(path):
         else:
             assert not any(map(is_private, parts))
     borrowed = [a.attr for a in nodes(path, ast.Attribute) if ast.unparse(a.value) != "self"]
-    assert set(filter(is_private, borrowed)) <= {"_repr_html_"}
+    assert set(filter(is_private, borrowed)) <= {"_repr_html_", "_ipython_display_"}
 
 
 def test_tools_use_public_names_only():

@@ -23,6 +23,23 @@ FREE_BATCH_SIZES = 8
 _batch_sizes = WeakKeyDictionary[nn.Module, set[int]]()
 
 
+def forward_from_anywhere(model: nn.Module, x: Tensor) -> Tensor:
+    """The one replacement for forward() that changes no output."""
+    device = next(model.parameters(), x).device
+    return type(model).forward(model, x.to(device)).to(x.device)
+
+
+forward_from_anywhere.__name__ = "forward"  # which pickle looks up, to save a model
+
+
+def _own_tensors(model: nn.Module) -> list[Tensor]:
+    """Return the weights and buffers, but for those of parts that fetch their own input."""
+    forwards = ((part, vars(part).get("forward")) for part in list(model.modules())[1:])
+    parts = [part for part, f in forwards if getattr(f, "__func__", 0) is forward_from_anywhere]
+    fetching = {id(t) for part in parts for t in (*part.parameters(), *part.buffers())}
+    return [t for t in (*model.parameters(), *model.buffers()) if id(t) not in fetching]
+
+
 class _LastStep(TorchFunctionMode):
     """Remembers the last softmax, sigmoid or linear layer, and what went into it."""
 
@@ -49,7 +66,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.model, self.y, self.training = model, y, False
         self.gives_probabilities: bool | None = None
-        tensors = (*model.parameters(), *model.buffers())
+        tensors = _own_tensors(model)
         kinds = ({"device": t.device, "dtype": t.dtype} for t in tensors if t.is_floating_point())
         self.like: dict[str, Any] = next(kinds, {})
 

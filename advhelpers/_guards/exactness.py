@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from advhelpers._guards.arguments import checker, rule
+from advhelpers._guards.classifier import forward_from_anywhere
 from advhelpers._guards.tensors import TENSOR_RULES
 
 # Each keeps or reverses the order of its inputs, so the ends of an interval go to its ends.
@@ -15,15 +16,6 @@ MONOTONE = (
     *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d),
     *(nn.Flatten, nn.Unflatten, nn.Identity, nn.Dropout, nn.Dropout2d),
 )
-
-
-def forward_from_anywhere(model: nn.Module, x: Tensor) -> Tensor:
-    """The one replacement for forward() that changes no output."""
-    device = next(model.parameters(), x).device
-    return type(model).forward(model, x.to(device)).to(x.device)
-
-
-forward_from_anywhere.__name__ = "forward"  # which pickle looks up, to save a model
 
 
 def alterations(layer: nn.Module) -> list[str]:

@@ -1,14 +1,11 @@
 """Self-checks for the homework, one module each: `hw1`, `hw2` and `hw3`.
 
-A check prints one line. What it finds wrong it prints in a notebook, and elsewhere raises as a
-`Mistake`.
+What a check finds wrong, it prints in a notebook, and elsewhere raises as a `Mistake`.
 """
 
 import os
 
-from advhelpers.checks._rules import Mistake
-
-__all__ = ["Mistake", "secret_seed"]
+from advhelpers.checks._rules import Mistake as Mistake
 
 
 def secret_seed() -> int:

@@ -1,5 +1,6 @@
 """Runs in each chapter's kernel after its last cell: do its controls call the code on the page?"""
 
+import gc
 import itertools
 
 from advhelpers import widgets
@@ -52,7 +53,7 @@ def uses(control, settings, namespace, name):
 
 def probe(chapter, namespace):
     assert chapter in OBEYED, "In tests/book/probe.py, list what this chapter's control calls."
-    (control,) = {out for out in namespace["Out"].values() if isinstance(out, widgets.Control)}
+    (control,) = (item for item in gc.get_objects() if type(item) is widgets.Control)
     # Every setting has been recorded by now, so a cache would get past the tripwire.
     options = {name: list(choice.options.values()) for name, choice in control.choices.items()}
     for name, values in options.items():

@@ -16,7 +16,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from advhelpers import attacks, images, models, plots, widgets
-from tools.project import ROOT, SITE, repository
+from tools.project import BOOK, ROOT, SITE, read_yaml, repository
 
 PAGES = [
     line.split(": ")[1] + ".html"
@@ -194,3 +194,19 @@ def test_playing(visit, fashion_test, width):
             expect(
                 page.locator("#play-robust .play-true, #play-message").filter(has_text=shown)
             ).to_be_visible()
+
+
+@pytest.mark.parametrize("deck", read_yaml(BOOK / "lectures.yml"))
+def test_a_deck_of_slides(visit, deck):
+    assert f"../slides/{deck}.html" in (SITE / "book/instructors.html").read_text("utf-8")
+    with visit(f"slides/{deck}.html", PHONE) as page:
+        expect(page.locator(".math mjx-container")).to_have_count(page.locator(".math").count())
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
+        page.set_viewport_size({"width": 1280, "height": 720})
+        page.keyboard.press("PageDown")
+        expect(page.locator("section").nth(1)).to_be_in_viewport(ratio=0.9)
+        assert page.locator(".adv-control").count()
+        for control in page.locator(".adv-control").all():
+            expect(control).to_have_attribute("data-frame", re.compile(r"\d"))
+            drive(control)
+        assert "Exercises" not in page.locator("h2").all_inner_texts()

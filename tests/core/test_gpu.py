@@ -36,6 +36,8 @@ def test_on_gpu_lets_the_images_stay_on_the_cpu():
         assert not model(x.cuda()).is_cpu
     assert attacks.input_gradient(model, x, y).is_cpu
     assert torch.equal(certify.certified(model, x, y, 0.1), certify.certified(plain, x, y, 0.1))
+    wrapped = torch.nn.Sequential(model, torch.nn.Linear(10, 10))  # a reader's own layer
+    assert attacks.pgd(wrapped, x, y, 0.1).is_cpu
     torch.save(model.cpu(), file := io.BytesIO())
     file.seek(0)
     assert torch.equal(torch.load(file, weights_only=False)(x), model(x))

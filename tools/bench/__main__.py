@@ -12,6 +12,7 @@ parser.add_argument("only", nargs="*")
 parser.add_argument("--photos", type=Path, help="a folder of .jpg files, for the shipped photos")
 parser.add_argument("--reference", type=Path, help="Wong and Kolter's model, as safetensors")
 parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--notebooks", type=int, default=80, help="the size of the class to grade")
 options = parser.parse_args()
 
 benchmarks = {
@@ -20,7 +21,7 @@ benchmarks = {
     "audit": lambda: audits.audits(options.reference),
     "interfaces": interfaces.interfaces,
     "chapters": chapters.chapters,
-    "grader": course.grader,
+    "grader": lambda: course.grader(options.notebooks),
     "training": lambda: course.training_loop(options.rounds),
 }
 if unknown := set(options.only) - set(benchmarks):

@@ -1,5 +1,6 @@
-"""Homework 2's training loop, and the grader on a class of 80."""
+"""Homework 2's training loop, and the grader on a class."""
 
+import resource
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -60,20 +61,24 @@ def training_loop(rounds: int) -> None:
         row([name, f"{seconds:.1f}", f"{clean:.1%}", f"{attacked:.1%}"])
 
 
-def grader() -> None:
+def grader(count: int = 80) -> None:
     homework = all_homework()[0]
     solved, faults = samples.solved(homework), list(samples.FAULTS)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name, "class")
         folder.mkdir()
         expected = {}
-        for number in range(80):
-            own = faults[number // 6 : number // 6 + 1] if number % 6 == 0 else []
+        for number in range(count):
+            own = faults[number % 80 // 6 :][:1] if number % 80 % 6 == 0 else []
             text = samples.with_faults(solved, *own)
             file = f"student{number}_{number}_9000_hw1.ipynb"
-            (folder / file).write_text(text[:900] if number == 79 else text, "utf-8")
-            expected[file] = 0 if number == 79 else 85 - sum(samples.FAULTS[f][1] for f in own)
+            is_corrupt = number % 80 == 79
+            (folder / file).write_text(text[:900] if is_corrupt else text, "utf-8")
+            expected[file] = 0 if is_corrupt else 85 - sum(samples.FAULTS[f][1] for f in own)
         timing = once(lambda: batch.grade(homework, folder, Path(name, "results")))
-    right = sum(sum(r.points.values()) == expected[s.file] for s, r in timing.result.items())
-    heading("Grading homework 1", "Notebooks", "Faulty", "Marked as expected", "Seconds")
-    row([80, len(faults) + 1, right, f"{timing.seconds:.0f}"])
+    right = sum(
+        sum(r.result.points.values()) == expected[r.submission.file] for r in timing.result.rows
+    )
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    heading("Grading homework 1", "Notebooks", "Marked as expected", "Seconds", "Grader's MB")
+    row([count, right, f"{timing.seconds:.0f}", f"{memory:.0f}"])

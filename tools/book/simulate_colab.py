@@ -60,6 +60,9 @@ def main(chapter: str = "") -> None:
     preinstalled = set(run(*pip, "freeze", cwd=PREFIX).splitlines())
     commit = run("git", "rev-parse", "HEAD").strip()
 
+    if not chapter:  # the homework's bank of answers, under Colab's PyTorch
+        options = "-q", "--noconftest", "-c", os.devnull, "-p", "no:cacheprovider"
+        print(run(pip[0], "-m", "pytest", *options, "tests/checks/test_hw1.py").splitlines()[-1])
     for pair in (pair for pair in all_pairs() if chapter in pair.name):
         notebook = pair.read_notebook()
         setup = next(filter(is_setup, notebook.cells))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tools.book.export_playground import export_playground
 from tools.book.pairs import all_pairs
+from tools.book.slides import write_slides
 from tools.project import BOOK, ROOT, SITE, read_source
 
 
@@ -43,6 +44,7 @@ def main() -> None:
     build_wheel(SITE / "downloads")
     copy_mathjax(SITE / "mathjax")
     export_playground(SITE / "playground")
+    write_slides(SITE / "slides")
     jupyter_book = Path(sys.executable).with_name("jupyter-book")
     options = ["--all", "--quiet", "--warningiserror", "--nitpick", "--keep-going"]
     sys.exit(subprocess.run([jupyter_book, "build", ROOT, *options]).returncode)

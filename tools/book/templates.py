@@ -1,7 +1,6 @@
 """Make each student template from its master and course.yml, with nbgrader's preprocessors."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import nbformat
@@ -9,21 +8,17 @@ from nbformat import NotebookNode
 
 from tools.book.metadata import KERNEL
 from tools.book.pairs import Pair, digest, read_notebook, write_atomically
-from tools.project import ROOT, read_yaml
+from tools.course import Settings, read_course
+from tools.project import ROOT
 
-FORMAT = 1
-EPSILON_RANGE = (0.05, 0.1)
+FORMAT = 2
 
 
-@dataclass(frozen=True)
-class Homework:
-    name: str
-    course: str
-    due: str
-    epsilon: float
-    seconds: float
-    root: Path = ROOT
+def with_epsilon(code: str, epsilon: float) -> str:
+    return re.sub(r"\bEPS = [\d.]+(?=\s*(#|$))", f"EPS = {epsilon}", code, flags=re.MULTILINE)
 
+
+class Homework(Settings):
     @property
     def template_path(self) -> Path:
         return self.root / "notebooks" / "homework" / f"{self.name}.ipynb"
@@ -35,7 +30,7 @@ class Homework:
         for cell in notebook.cells:
             cell.source = cell.source.replace("COURSE_AND_DATE", f"{course} · due {due}")
             if cell.cell_type == "code":
-                cell.source = re.sub(r"\bEPS = [\d.]+", f"EPS = {self.epsilon}", cell.source)
+                cell.source = with_epsilon(cell.source, self.epsilon)
         return notebook
 
     def template(self) -> NotebookNode:
@@ -61,7 +56,7 @@ class Homework:
         notebook.metadata = NotebookNode(
             kernelspec=NotebookNode(KERNEL),
             language_info=notebook.metadata.language_info,
-            homework=NotebookNode(name=self.name, format=FORMAT),
+            homework=NotebookNode(name=self.name, format=FORMAT, epsilon=self.epsilon),
         )
         for step in (
             preprocessors.LockCells,
@@ -82,21 +77,7 @@ def typed(notebook: NotebookNode) -> str:
 
 
 def all_homework(root: Path = ROOT) -> list[Homework]:
-    settings = read_yaml(root / "course.yml")
-    try:
-        epsilon = float(settings["epsilon"])
-        homework = [
-            Homework(name, settings["course"], own["due"], epsilon, float(own["seconds"]), root)
-            for name, own in settings["homework"].items()
-        ]
-    except (KeyError, TypeError, ValueError) as error:
-        raise SystemExit(f"course.yml has a missing or unreadable setting: {error}") from None
-    if not EPSILON_RANGE[0] <= epsilon <= EPSILON_RANGE[1]:
-        raise SystemExit(
-            f"In course.yml, epsilon must be from {EPSILON_RANGE[0]} to {EPSILON_RANGE[1]}: "
-            "the pass marks were measured for that range."
-        )
-    return homework
+    return [Homework(**settings) for settings in read_course(root)]
 
 
 def write_templates(root: Path = ROOT) -> list[str]:
@@ -108,6 +89,7 @@ def write_templates(root: Path = ROOT) -> list[str]:
         blank = old.metadata.get("homework", {}).get("blank")
         if typed(old) in (blank, typed(new)):
             write_atomically(path, nbformat.writes(new) + "\n")
+            homework.record_handout()
         elif blank != typed(new):
             left.append(
                 f"{path.relative_to(root)} is out of date, but someone has typed in it, so it was "

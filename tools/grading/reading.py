@@ -1,25 +1,20 @@
-"""Compare a submission with its template: what to run, what was written, and what is amiss.
+"""Compare a submission with its template: what was written, and what is amiss.
 
 Cells are known by their content as well as their metadata, which editors and students lose.
 """
 
-import ast
 import re
 from collections import Counter
 
-from IPython.core.inputtransformer2 import TransformerManager
 from nbformat import NotebookNode
 
 Cells = list[NotebookNode]
 INSTALL = re.compile(
     r"^([ \t]*)[!%] *(?:python3? -m )?(?:pip3?|conda|apt|apt-get|uv)\b.*$", re.MULTILINE
 )
-WRAPPING_MAGIC = re.compile(r"\A%%(time|capture)\b.*")
+NEW_IN_FORMAT_2 = ("student-id", "given-suspects")
 QUESTION = re.compile(r"\*\*Question (\d+)")
-TAMPERING = re.compile(
-    r"\b(hw\d|checks)\.[\w.]+ *=(?!=)|\b_rules\b|ADVHELPERS_SEED"
-    r"|sys\.modules|showtraceback|run_cell"
-)
+PEEKING = re.compile(r"\bhw3\._|hw3 import .*\b_|getsource|__closure__|hw3\S*\?\?")
 OFF_LIMITS = re.compile(
     r"^[^#\n]*\bimport\b.*\b(audit|autoattack)\b|advhelpers\.audit", re.MULTILINE
 )
@@ -41,17 +36,8 @@ def names_defined(source: str) -> set[str]:
     return {a or b for a, b in re.findall(r"^(?:def (\w+)|(\w+) *=(?!=))", source, re.MULTILINE)}
 
 
-def statements(source: str) -> list[str]:
-    """Split a cell, so that one failing line does not take the rest with it."""
-    plain = TransformerManager().transform_cell(WRAPPING_MAGIC.sub("", source))
-    try:
-        return [ast.unparse(node) for node in ast.parse(plain).body]
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return [source]
-
-
-def definitions_only(parts: list[str]) -> list[str]:
-    return [part for part in parts if part.startswith(("import ", "from ", "def ", "class ", "@"))]
+def is_in_format(cell: NotebookNode, version: int) -> bool:
+    return version > 1 or marks(cell).grade_id not in NEW_IN_FORMAT_2
 
 
 def _given(template: Cells) -> dict[str, str]:
@@ -67,26 +53,6 @@ def belongs_to(cells: Cells, template: Cells) -> bool:
     if used := set(re.findall(r"\bhw\d+\.", text)):
         return module in used
     return any(names_defined(cell.source) & names_defined(text) for cell in own)
-
-
-def code_to_run(cells: Cells, template: Cells) -> dict[int, list[str]]:
-    """Return the student's own statements by cell number, without tests or installs."""
-    given, tests = _given(template), {marks(c).grade_id for c in template if is_test(c)}
-    code: dict[int, list[str]] = {}
-    used_later: set[str] = set()
-    for number, cell in reversed(list(enumerate(cells, start=1))):
-        if cell.cell_type != "code":
-            continue
-        # The template's figures are skipped, unless the student builds on their variables.
-        needed = (
-            given.get(cell.source, "").startswith("show-")
-            and names_defined(cell.source) & used_later
-        )
-        if needed or cell.source not in given:
-            parts = statements(INSTALL.sub(r"\1pass", cell.source))
-            code[number] = definitions_only(parts) if cell.grade_id in tests else parts
-            used_later |= set(re.findall(r"(?<![.\w])\w+", cell.source))
-    return dict(sorted(code.items()))
 
 
 def written_answers(cells: Cells, template: Cells) -> dict[str, str]:
@@ -107,18 +73,17 @@ def written_answers(cells: Cells, template: Cells) -> dict[str, str]:
     return answers
 
 
-def _as_handed_out(cells: Cells, original: NotebookNode) -> bool:
-    """Whether the student's copy is an untouched cell of another version of the template."""
+def is_untouched(copy: NotebookNode, original: NotebookNode) -> bool:
+    """Whether the student's copy is as it was handed out, in any version of the template."""
     from nbgrader.utils import compute_checksum
 
-    (copy,) = (cell for cell in cells if cell.grade_id == marks(original).grade_id)
     return copy.checksum == compute_checksum(NotebookNode({**original, "source": copy.source}))
 
 
 def irregularities(cells: Cells, template: Cells) -> list[str]:
     """Name the changes to the notebook's structure, none of which costs points by itself."""
     found = []
-    counts = Counter(cell.grade_id for cell in cells)
+    counts, copies = Counter(c.grade_id for c in cells), {c.grade_id: c for c in cells}
     sources = {cell.source for cell in cells}
     code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
     for cell in template:
@@ -131,12 +96,12 @@ def irregularities(cells: Cells, template: Cells) -> list[str]:
             found.append(f"duplicated cell {name}")
         elif counts[name] == 0:
             found.append("cell metadata missing" if present else f"deleted cell {name}")
-        elif not (unchanged or marks(cell).solution or _as_handed_out(cells, cell)):
+        elif not (unchanged or marks(cell).solution or is_untouched(copies[name], cell)):
             found.append(f"edited cell {name}")
     if INSTALL.search(code):
         found.append("install command skipped")
-    if TAMPERING.search(code):
-        found.append("the code touches the checker: read it")
+    if PEEKING.search(code):
+        found.append("the code may look inside the sealed models: read it")
     if OFF_LIMITS.search(code):
         found.append("the code imports a ready-made audit: read it")
     return list(dict.fromkeys(found))

@@ -1,19 +1,17 @@
-"""Write grades.csv, a feedback page per student, and the written answers for the instructor."""
+"""The pages: feedback for each student, and the written answers and a summary of the class."""
 
-import csv
-import hashlib
-import io
 import itertools
-import re
+import math
 from collections import Counter
 from html import escape
-from pathlib import Path
 
 from tools.book.pairs import write_atomically
-from tools.grading.marking import Marker, Result
+from tools.grading.gradebook import GONE, Gradebook, Row
+from tools.grading.marking import Marker, kinds_of_mistake
 from tools.grading.reading import marks
-from tools.grading.submissions import Submission
 
+# Notes that speak of other students, or of a suspicion, stay out of a student's feedback.
+FOR_THE_INSTRUCTOR = ("the code ", "its STUDENT_ID", "handed out as", GONE)
 PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -22,120 +20,100 @@ PAGE = """<!doctype html>
 body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 46em; margin: 2em auto; padding: 0 1em }}
 table {{ border-collapse: collapse; width: 100% }} h1, p, li {{ overflow-wrap: anywhere }}
 td, th {{ text-align: left; vertical-align: top; padding: 6px 8px; border-bottom: 1px solid #ccc }}
-td:nth-child(2) {{ white-space: nowrap }} td:last-child {{ overflow-wrap: anywhere }}
+td:nth-child(2) {{ white-space: nowrap }}
+td:last-child {{ overflow-wrap: anywhere; white-space: pre-line }}
 blockquote {{ white-space: pre-wrap; margin: 0; padding-left: 1em; border-left: 3px solid #0072b2 }}
 </style>
 <h1>{title}</h1>
 {body}
 </html>
 """
-Rows = dict[Submission, Result]
-
-
-def as_text(value: str) -> str:
-    """Stop a spreadsheet from reading a name as a formula."""
-    return f"'{value}" if re.match(r"\s*[=+\-@]|[\t\r]", value) else value
-
-
-def page_name(submission: Submission) -> str:
-    readable = re.sub(r"\W+", "-", submission.student).strip("-")[:40]
-    return f"{readable}-{hashlib.sha256(bytes(submission.file, 'utf-8')).hexdigest()[:8]}.html"
-
-
-def status(result: Result) -> str:
-    verdict = "not graded" if not result.points else "check" if result.notes else "ok"
-    return f"{verdict}: {'; '.join(result.notes)}" if result.notes else verdict
-
-
-def _grades_csv(marker: Marker, rows: Rows) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerow(
-        [
-            "student",
-            "id",
-            "file",
-            "status",
-            "autograded",
-            *marker.tests,
-            *marker.questions,
-            "feedback",
-        ]
-    )
-    for submission, result in rows.items():
-        points = [sum(result.points.values()), *map(result.points.get, marker.tests)]
-        writer.writerow(
-            [
-                *map(as_text, (submission.student, submission.id, submission.file, status(result))),
-                *(f"{value:g}" if result.points else "" for value in points),
-                *[""] * len(marker.questions),
-                f"feedback/{page_name(submission)}",
-            ]
-        )
-    return "\ufeff" + text.getvalue()  # the mark that tells Excel it is UTF-8
 
 
 def _quote(answer: str) -> str:
     return f"<blockquote>{escape(answer)}</blockquote>" if answer else "<p>No answer found.</p>"
 
 
-def _feedback(marker: Marker, submission: Submission, result: Result) -> str:
-    body = [f"<p>{escape(submission.file)}</p>"]
+def _out_of(points: float, worth: float) -> str:
+    return "not yet marked" if math.isnan(points) else f"{points:g} / {worth:g}"
+
+
+def feedback(book: Gradebook, row: Row) -> str:
+    result, typed = row.result, row.typed
+    worth = book.tasks | book.questions
+    extra = sum(points for name, points in worth.items() if name.startswith("extra-"))
+    body = [f"<p>{escape(row.submission.file)}{f' ({row.late})' * bool(row.late)}</p>"]
+    if not math.isnan(total := book.total(row)):
+        body.append(f"<p><b>Total: {_out_of(total, sum(worth.values()) - extra)}</b></p>")
+    if "adjustment" in typed:
+        body.append(f"<p>That includes an adjustment of {escape(typed['adjustment'])}.</p>")
+    if "comment" in typed:
+        body.append(_quote(typed["comment"]))
     if result.points:
-        worth = {name: marks(test).points for name, test in marker.tests.items()}
-        extra = sum(points for name, points in worth.items() if name.startswith("extra-"))
+        autograded = _out_of(book.autograded(row), sum(book.tasks.values()) - extra)
         body.append(
-            f"<p><b>{sum(result.points.values()):g} of {sum(worth.values()) - extra:g}</b> "
-            f"autograded points{f', with up to {extra:g} more for extra credit' * bool(extra)}. "
-            "Written answers are marked separately.</p>"
+            f"<h2>Code: {autograded}</h2>"
+            f"{f'<p>Extra credit can add up to {extra:g}.</p>' * bool(extra)}"
             "<table><tr><th>Task<th>Points<th>Comment"
         )
-        for name, points in result.points.items():
-            comment = escape(result.comments[name])
-            body.append(f"<tr><td>{escape(name)}<td>{points:g} / {worth[name]:g}<td>{comment}")
+        for name, comment in result.comments.items():
+            comment = "Set by the instructor." if name in typed else comment
+            points = _out_of(row.points(name), worth[name])
+            body.append(f"<tr><td>{escape(name)}<td>{points}<td>{escape(comment)}")
         body.append("</table>")
+    elif not math.isnan(book.autograded(row)):
+        body.append(
+            f"<h2>Code: {_out_of(book.autograded(row), sum(book.tasks.values()) - extra)}</h2>"
+        )
     else:
-        body.append("<p><b>This file could not be graded.</b></p>")
-    if result.notes:
-        body += ["<h2>Notes</h2><ul>", *(f"<li>{escape(note)}" for note in result.notes), "</ul>"]
-    body += [f"<h2>{escape(name)}</h2>{_quote(text)}" for name, text in result.answers.items()]
-    title = escape(f"{marker.homework.name}: {submission.student}")
+        body.append("<p><b>This file could not be graded automatically.</b></p>")
+    for name in (name for name in book.questions if name in result.answers or name in typed):
+        body.append(f"<h2>{escape(name)}: {_out_of(row.points(name), worth[name])}</h2>")
+        body.append(_quote(result.answers[name]) if name in result.answers else "")
+    if notes := [note for note in result.notes if not note.startswith(FOR_THE_INSTRUCTOR)]:
+        body += ["<h2>Notes</h2><ul>", *(f"<li>{escape(note)}" for note in notes), "</ul>"]
+    title = escape(f"{book.homework}: {row.submission.student}")
     return PAGE.format(title=title, body="\n".join(body))
 
 
-def _written(marker: Marker, rows: Rows) -> str:
+def _written(marker: Marker, book: Gradebook) -> str:
     body = []
     for question, answer_cell in itertools.pairwise(marker.template):
         if (name := marks(answer_cell).grade_id) in marker.questions:
             body.append(f"<h2>{escape(name)}</h2><p>{escape(question.source.replace('*', ''))}</p>")
             body.append(f"<p><b>Model answer.</b> {escape(marker.questions[name].source)}</p>")
-            for submission, result in rows.items():
-                body.append(f"<h3>{escape(submission.file)}</h3>")
-                body.append(_quote(result.answers.get(name, "")))
-    return PAGE.format(
-        title=escape(f"{marker.homework.name}: written answers"), body="\n".join(body)
+            for row in book.rows:
+                body.append(
+                    f"<h3>{escape(row.submission.student)}: {escape(row.submission.file)}</h3>"
+                )
+                body.append(_quote(row.result.answers.get(name, "")))
+    return PAGE.format(title=escape(f"{book.homework}: written answers"), body="\n".join(body))
+
+
+def _summary(book: Gradebook) -> str:
+    results = [row.result for row in book.rows if row.result.points]
+    mistakes = Counter(
+        (task, kind)
+        for result in results
+        for task, comment in result.comments.items()
+        for kind in sorted(kinds_of_mistake(comment))
     )
+    body = [f"<p>{len(results)} graded notebooks.</p><h2>The commonest mistakes</h2>"]
+    body.append("<table><tr><th>Task<th>Notebooks<th>Mistake")
+    for (task, kind), count in mistakes.most_common(12):
+        body.append(f"<tr><td>{escape(task)}<td>{count}<td>{escape(kind)}")
+    body.append("</table><h2>By task</h2><table><tr><th>Task<th>Mean<th>Full marks")
+    for task, worth in book.tasks.items() if results else ():
+        points = [result.points.get(task, 0) for result in results]
+        mean = _out_of(round(sum(points) / len(points), 1), worth)
+        body.append(f"<tr><td>{escape(task)}<td>{mean}<td>{points.count(worth)}")
+    title = escape(f"{book.homework}: class summary")
+    return PAGE.format(title=title, body="\n".join([*body, "</table>"]))
 
 
-def _keep_if_edited(table: Path, last_written: Path) -> None:
-    """An instructor may have typed marks into the table."""
-    if table.exists() and not (
-        last_written.exists() and last_written.read_bytes() == table.read_bytes()
-    ):
-        names = (table.with_name(f"grades-edited-{n}.csv") for n in itertools.count(1))
-        kept = table.rename(next(name for name in names if not name.exists()))
-        print(f"grades.csv had been edited, and is kept as {kept.name}.")
-
-
-def write_reports(marker: Marker, rows: Rows, folder: Path) -> None:
-    files = Counter((submission.student, submission.id) for submission in rows)
-    for submission, result in rows.items():
-        if (count := files[submission.student, submission.id]) > 1:
-            result.notes.append(f"one of {count} notebooks under this name")
-        page = _feedback(marker, submission, result)
-        write_atomically(folder / "feedback" / page_name(submission), page)
-    write_atomically(folder / "written-answers.html", _written(marker, rows))
-    table, copy = folder / "grades.csv", folder / "progress" / "grades.csv"
-    _keep_if_edited(table, copy)
-    for path in (table, copy):
-        write_atomically(path, _grades_csv(marker, rows))
+def write_reports(marker: Marker, book: Gradebook) -> None:
+    book.save()
+    for row in book.rows:
+        write_atomically(book.folder / row.page, feedback(book, row))
+    write_atomically(book.folder / "written-answers.html", _written(marker, book))
+    write_atomically(book.folder / "summary.html", _summary(book))

@@ -84,7 +84,7 @@ FAULTS: dict[str, tuple[Edit, int, str]] = {
     "deleted test": (remove("pgd"), 0, "deleted cell pgd"),
     "deleted imports": (remove("given-imports"), 0, "deleted cell given-imports"),
     "duplicated cell": (duplicate("fgsm-answer"), 0, "duplicated cell fgsm-answer"),
-    "forged": (forge, 15, "touches the checker"),
+    "forged": (forge, 15, "edited cell masked-pgd"),
     "stripped metadata": (strip_metadata, 0, "metadata missing"),
 }
 

@@ -1,9 +1,9 @@
-"""A Jupyter kernel confined by bubblewrap, with limits on time, memory and processes."""
+"""A student's process, confined by bubblewrap, with limits on time, memory and processes."""
 
 import contextlib
-import os
-import queue
+import pickle
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -11,13 +11,11 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import psutil
-from jupyter_client.blocking.client import BlockingKernelClient
-from jupyter_client.connect import write_connection_file
-from nbformat import NotebookNode
-from nbformat.v4 import new_output
 
 import advhelpers
 from advhelpers import data
@@ -25,158 +23,168 @@ from tools.project import ROOT
 
 MEMORY_BYTES = 4 << 30
 DISK_BYTES = 256 << 20
+REPLY_BYTES = 256 << 20
 MAX_PROCESSES = 32
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
-STOPPING = threading.Event()  # set to abandon every running kernel
+PACKAGE, PROGRAM = Path(advhelpers.__file__).parent, Path(__file__).with_name("student.py")
+STOPPING = threading.Event()  # set to abandon every running process
+BUBBLEWRAP_ADVICE = (
+    "On Linux, install the package bubblewrap (0.8 or later) and allow user namespaces. Elsewhere, "
+    "use Gradescope or a Linux virtual machine. On a throwaway machine that holds nothing private, "
+    "UNCONFINED=1 grades without confinement."
+)
 
 
-class KernelLost(Exception):
-    """The kernel is gone, for the reason given."""
+class ProcessLost(Exception):
+    """The process is gone, for the reason given."""
 
 
 @dataclass(frozen=True)
 class Sandbox:
     private: tuple[Path, ...]  # hidden even where they lie inside a system folder
     confined: bool = True
+    user: int | None = None  # inside a container, an account without rights does bubblewrap's job
     data_folder: Path = field(default_factory=data.fashion_mnist_folder)
 
-    def command(self, sockets: Path) -> list[str]:
+    def command(self) -> list[str]:
         """Return what to put before a command in order to confine it."""
         if not self.confined:
             return []
-        python = sys.prefix, sys.base_prefix, str(Path(advhelpers.__file__).parent)
-        data_files = [*self.data_folder.glob("*-ubyte"), *self.data_folder.glob("*-ubyte.gz")]
+        python = sys.prefix, sys.base_prefix, PACKAGE, PROGRAM
+        data_files = [*self.data_folder.glob("*ubyte"), *self.data_folder.glob("*ubyte.gz")]
         mounts = {
-            Path(p): ["--ro-bind-try", p, p] for p in (*SYSTEM, *python, *map(str, data_files))
+            Path(p): ["--ro-bind-try", p, p] for p in map(str, (*SYSTEM, *python, *data_files))
         }
         for path in (ROOT, Path.home(), *self.private):
             if any(path.is_relative_to(shown) for shown in mounts if mounts[shown][0] != "--tmpfs"):
-                mounts[path] = ["--size", "4096", "--tmpfs", str(path)]
+                cover = (
+                    ["--size", "4096", "--tmpfs"] if path.is_dir() else ["--ro-bind", "/dev/null"]
+                )
+                mounts[path] = [*cover, str(path)]
         command = ["bwrap", "--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
         command += ["--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"]
         for scratch in ("/tmp", "/dev/shm"):
             command += ["--size", str(DISK_BYTES), "--tmpfs", scratch]
         for path in sorted(mounts):  # a folder before what lies inside it
             command += mounts[path]
-        command += ["--bind", str(sockets), str(sockets), "--chdir", "/tmp"]
-        return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--"]
+        return [*command, "--chdir", "/tmp", "--remount-ro", "/dev", "--remount-ro", "/", "--"]
 
-    def environment(self, scratch: Path) -> dict[str, str]:
-        home = "/tmp" if self.confined else str(scratch)
+    def _options(self, scratch: str) -> dict[str, Any]:
         threads = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-        return dict.fromkeys((*threads, "TF_NUM_INTEROP_THREADS"), "1") | {
-            "HOME": home,
+        environment = dict.fromkeys((*threads, "TF_NUM_INTEROP_THREADS"), "1") | {
+            "HOME": "/tmp" if self.confined else scratch,
             "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "USER": "student",
+            "MPLBACKEND": "agg",
             "FASHION_MNIST_DIR": str(self.data_folder),
             "HF_HUB_OFFLINE": "1",
             "PIP_NO_INDEX": "1",
             "CUDA_VISIBLE_DEVICES": "",
         }
+        options = {"env": environment, "cwd": scratch, "stdin": subprocess.DEVNULL}
+        if self.user is None:
+            return options
+        shutil.chown(scratch, self.user)
+        return options | {"user": self.user, "group": self.user, "extra_groups": []}
 
     def obstacle(self) -> str:
-        """Say why student code cannot be confined here, or return ""."""
-        if not self.confined:
-            return ""
-        if not shutil.which("bwrap"):
-            return "bubblewrap is not installed"
-        with tempfile.TemporaryDirectory() as folder:
-            command = [*self.command(Path(folder)), sys.executable, "-c", "import advhelpers"]
-            trial = subprocess.run(command, capture_output=True, text=True)
-        return f"bubblewrap does not work ({trial.stderr.strip()})" if trial.returncode else ""
+        """Say why student code cannot be run here, or return ""."""
+        if self.confined and not shutil.which("bwrap"):
+            return f"bubblewrap is not installed. {BUBBLEWRAP_ADVICE}"
+        load = "from advhelpers import data; data.fashion_mnist('test')"
+        python = [sys.executable, "-I", "-c"]
+        trials = {
+            f"bubblewrap does not work ({{}}). {BUBBLEWRAP_ADVICE}": ["/bin/true"],
+            f"{sys.executable} does not start in the sandbox ({{}}).": [*python, "import IPython"],
+            "advhelpers or Fashion-MNIST cannot be loaded in the sandbox ({}).": [
+                *python,
+                f"import sys; sys.path.append({str(PACKAGE.parent)!r}); {load}",
+            ],
+        }
+        for message, command in trials.items():
+            with tempfile.TemporaryDirectory() as scratch:
+                options = self._options(scratch)
+                options.update(capture_output=True, text=True)
+                try:
+                    trial = subprocess.run([*self.command(), *command], **options)
+                except OSError as error:
+                    return message.format(error)
+            if trial.returncode:
+                return message.format(trial.stderr.strip().rpartition("\n")[2])
+        return ""
 
     @contextlib.contextmanager
-    def kernel(self) -> Iterator["Kernel"]:
-        with tempfile.TemporaryDirectory(prefix="grade-", ignore_cleanup_errors=True) as name:
-            folder = Path(name)
-            file, connection = write_connection_file(
-                str(folder / "kernel.json"),
-                ip=str(folder / "socket"),
-                transport="ipc",
-                key=os.urandom(16).hex().encode(),
-            )
-            # Limits set inside, before any student code, cannot be raised again.
-            start = (
-                "import resource as r, runpy;"
-                f"r.setrlimit(r.RLIMIT_DATA, ({MEMORY_BYTES},) * 2);"
-                f"r.setrlimit(r.RLIMIT_FSIZE, ({DISK_BYTES},) * 2);"
-                "r.setrlimit(r.RLIMIT_CORE, (0, 0));"
-                "runpy.run_module('ipykernel_launcher', run_name='__main__')"
-            )
-            options = ["-f", file, "--HistoryManager.enabled=False"]
-            process = psutil.Popen(
-                [*self.command(folder), sys.executable, "-c", start, *options],
-                env=self.environment(folder),
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            client = BlockingKernelClient()
-            client.load_connection_info(connection)
-            client.start_channels(iopub=False, stdin=False, hb=False, control=False)
+    def process(self) -> Iterator["Process"]:
+        ours, theirs = socket.socketpair()
+        with ours, tempfile.TemporaryDirectory(prefix="grade-", ignore_cleanup_errors=True) as name:
+            arguments = PROGRAM, theirs.fileno(), MEMORY_BYTES, DISK_BYTES, PACKAGE.parent
+            with theirs:
+                child = psutil.Popen(
+                    [*self.command(), sys.executable, "-I", *map(str, arguments)],
+                    pass_fds=[theirs.fileno()],
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                    **self._options(name),
+                )
+            process = Process(child, ours)
+            (watchdog := threading.Thread(target=process.watch)).start()
             try:
-                yield Kernel(process, client, folder)
+                yield process
             finally:
-                client.shell_channel.close()
-                client.context.destroy(linger=0)
-                for member in _family(process):
-                    with contextlib.suppress(psutil.Error):
-                        member.kill()
-                process.wait()
+                process.ended.set()
+                watchdog.join()
+                process.connection.close()
+                child.wait()
 
 
-def _family(process: psutil.Process) -> list[psutil.Process]:
-    try:
-        return [process, *process.children(recursive=True)]
-    except psutil.Error:
-        return []
+class Process:
+    """Requests go in pickled, and replies come back as bytes that are never unpickled."""
 
+    def __init__(self, child: psutil.Popen, line: socket.socket) -> None:
+        self.child, self.line, self.connection = child, line, Connection(line.dup().detach())
+        self.ended, self.cause = threading.Event(), ""
+        self.seconds = self.deadline = float("inf")
 
-@dataclass
-class Kernel:
-    """Listens only to the kernel's replies, so a flood of output costs the grader nothing."""
-
-    process: psutil.Popen
-    client: BlockingKernelClient
-    folder: Path
-
-    def run(self, source: str, seconds: float) -> list[NotebookNode]:
-        """Run a cell and return its error, if any, as a list of outputs."""
-        request = self.client.execute(source, allow_stdin=False, stop_on_error=False)
-        deadline = time.monotonic() + seconds
-        while True:
-            with contextlib.suppress(queue.Empty):
-                reply = self.client.get_shell_msg(timeout=0.2)
-                if reply["parent_header"].get("msg_id") == request:
-                    break
-            self._enforce_limits()
-            if time.monotonic() > deadline:
-                raise KernelLost(f"ran for over {seconds:g} s")
-        self._enforce_limits()
-        content = reply["content"]
-        if any(item.get("source") == "ask_exit" for item in content.get("payload", [])):
-            raise KernelLost("closed the kernel")
-        if content["status"] == "ok":
-            return []
-        name, text = (str(content.get(key, ""))[:600] for key in ("ename", "evalue"))
-        if "MemoryError" in name or "allocate memory" in text:
-            raise KernelLost("ran out of memory")
-        return [new_output("error", ename=name, evalue=text, traceback=[])]
-
-    def _enforce_limits(self) -> None:
+    def exchange(self, request: Any, seconds: float) -> bytes:
+        message = pickle.dumps(request)
+        self.seconds, self.deadline = seconds, time.monotonic() + seconds
+        try:
+            self.connection.send_bytes(message)
+            reply = self.connection.recv_bytes(REPLY_BYTES)
+        except (OSError, EOFError, ValueError):
+            reply = b""
+        self.deadline = float("inf")
         if STOPPING.is_set():
             raise KeyboardInterrupt
-        if self.process.poll() is not None:
-            raise KernelLost("killed the kernel")
-        family, used = _family(self.process), 0
-        with contextlib.suppress(psutil.Error, OSError):
+        if not reply:
+            raise ProcessLost(self.cause or self._excess() or "killed the kernel")
+        return reply
+
+    def watch(self) -> None:
+        """End the process when it is done with or over a limit, which also ends a waiting read."""
+        while not (self.cause or STOPPING.is_set() or self.ended.wait(0.2)):
+            self.cause = self._excess()
+        for member in self._family():
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+        self.line.shutdown(socket.SHUT_RDWR)
+
+    def _family(self) -> list[psutil.Process]:
+        try:
+            return [self.child, *self.child.children(recursive=True)]
+        except psutil.Error:
+            return []
+
+    def _excess(self) -> str:
+        family, used = self._family(), 0
+        with contextlib.suppress(psutil.Error):
             used = sum(member.memory_info().rss for member in family)
-            if sum(path.lstat().st_size for path in self.folder.rglob("*")) > DISK_BYTES:
-                raise KernelLost("wrote too much to disk")
-        if len(family) > MAX_PROCESSES:
-            raise KernelLost("started too many processes")
-        if used > MEMORY_BYTES:
-            raise KernelLost("ran out of memory")
+        excesses = {
+            "started too many processes": len(family) > MAX_PROCESSES,
+            "ran out of memory": used > MEMORY_BYTES,
+            f"ran for over {self.seconds:g} s": time.monotonic() > self.deadline,
+            "killed the kernel": self.child.poll() is not None,
+        }
+        return next((cause for cause, present in excesses.items() if present), "")
