@@ -66,6 +66,11 @@ def repository(root: Path = ROOT) -> tuple[str, str]:
     return url, branch
 
 
+def with_site_links(markdown: str) -> str:
+    """In JupyterLab, a notebook stands in for the playground's page."""
+    return markdown.replace("(playground.ipynb)", "(../book/playground.md)")
+
+
 def colab_link(notebook: str, root: Path = ROOT) -> str:
     """Return the address that opens a notebook in Colab, or "" if the book is not on GitHub."""
     url, branch = repository(root)

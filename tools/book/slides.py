@@ -18,7 +18,7 @@ from pygments import formatters, highlight, lexers
 from tools.book.export_playground import framed
 from tools.book.metadata import FOLDED_TAGS
 from tools.book.pairs import Pair
-from tools.project import BOOK, BookError, read_source, read_yaml
+from tools.project import BOOK, BookError, read_source, read_yaml, with_site_links
 
 FOR_HOME = ("Exercises", "Papers")
 CODE_STYLE = formatters.HtmlFormatter(style="friendly", nobackground=True)
@@ -51,7 +51,7 @@ class Slide:
 
 def _html(markdown: str) -> str:
     """Links to other pages lead to the site that holds the deck."""
-    html = MARKDOWN.render(markdown.replace("(playground.ipynb)", "(../book/playground.md)"))
+    html = MARKDOWN.render(with_site_links(markdown))
     return re.sub(r'href="(?!http)([^"]+)\.(ipynb|md)"', r'href="../notebooks/\1.html"', html)
 
 

@@ -4,7 +4,7 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.config import Config
 
-from tools.project import SITE, colab_link
+from tools.project import SITE, colab_link, with_site_links
 
 
 def add_run_links(app: Sphinx, doctree: nodes.document, page: str) -> None:
@@ -27,8 +27,7 @@ def add_run_links(app: Sphinx, doctree: nodes.document, page: str) -> None:
 
 
 def link_to_the_playground(_app: Sphinx, _page: str, source: list[str]) -> None:
-    """In JupyterLab, a notebook stands in for that page."""
-    source[0] = source[0].replace("(playground.ipynb)", "(../book/playground.md)")
+    source[0] = with_site_links(source[0])
 
 
 def set_launch_buttons(_app: Sphinx, config: Config) -> None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tools.book.pairs import write_atomically
-from tools.grading.gradebook import GONE, Gradebook, Row, as_csv, number
+from tools.grading.gradebook import GONE, Gradebook, Row, as_csv, number, points_text
 from tools.grading.reports import feedback
 
 
@@ -39,19 +39,17 @@ def counted_rows(book: Gradebook) -> list[Row]:
     return [max(rows, key=rank) for rows in by_owner.values()]
 
 
-def _text(points: float) -> str:
-    return "" if math.isnan(points) else f"{points:g}"
-
-
 def _canvas(book: Gradebook, rows: list[Row], column: str) -> list[list[str]]:
     heading = ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", column]
-    return [heading, *([*row.owner, "", "", "", _text(book.total(row))] for row in rows)]
+    return [heading, *([*row.owner, "", "", "", points_text(book.total(row))] for row in rows)]
 
 
 def _moodle(book: Gradebook, rows: list[Row], _column: str) -> list[list[str]]:
     """The offline grading worksheet. Moodle refuses a grade above the assignment's maximum."""
     heading = ["Identifier", "Full name", "Grade", "Last modified (grade)"]
-    lines = [[f"Participant {r.owner[1]}", r.owner[0], _text(book.total(r)), ""] for r in rows]
+    lines = [
+        [f"Participant {r.owner[1]}", r.owner[0], points_text(book.total(r)), ""] for r in rows
+    ]
     return [heading, *lines]
 
 
@@ -74,7 +72,12 @@ def finish(results: Path, column: str = "") -> list[str]:
         written, adjustment = sum(map(row.points, book.questions)), row.typed.get("adjustment", "0")
         points = book.autograded(row), written, number(adjustment), book.total(row)
         totals.append(
-            [*row.owner, row.submission.file, row.typed.get("late", row.late), *map(_text, points)]
+            [
+                *row.owner,
+                row.submission.file,
+                row.typed.get("late", row.late),
+                *map(points_text, points),
+            ]
         )
     write_atomically(folder / "totals.csv", "\ufeff" + as_csv(totals))
     messages = [f"{len(done)} of {len(rows)} students have a total. See {folder}"]

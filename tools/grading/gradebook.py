@@ -40,6 +40,10 @@ def number(text: str) -> float:
     return float(text.replace(",", ".")) if re.fullmatch(r"[+-]?\d*[.,]?\d+", text) else math.nan
 
 
+def points_text(points: float) -> str:
+    return "" if math.isnan(points) else f"{points:g}"
+
+
 @dataclass
 class Row:
     submission: Submission
@@ -128,7 +132,7 @@ class Gradebook:
         return {
             **{"student": row.submission.student, "id": row.submission.id},
             **{"file": row.submission.file, "status": row.status},
-            **{name: "" if math.isnan(value) else f"{value:g}" for name, value in points.items()},
+            **{name: points_text(value) for name, value in points.items()},
             **dict.fromkeys(self.questions, ""),
             **{"feedback": "" if row.submission.system == BY_HAND else row.page},
             **{"late": row.late, "adjustment": "", "comment": ""},

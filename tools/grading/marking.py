@@ -129,7 +129,6 @@ class Marker:
                 and not verdict.is_not_finite
             ):
                 plain.verdicts[name] = Verdict(0, TRAINED_ON_TEST_SET)
-                plain.barred.add(name)
         return plain
 
     def _judge_with_mended_helpers(self, first: "Sitting") -> None:
@@ -146,7 +145,7 @@ class Marker:
             inherited = kinds_of_mistake("\n".join(said[n] for n in helpers))
             if verdict.credit and kinds_of_mistake(verdict.comment) <= inherited:
                 first.verdicts[name] = Verdict(1, f"Passed.\n{MENDED}")
-            elif helpers and name not in first.barred:
+            elif helpers and verdict.comment != TRAINED_ON_TEST_SET:
                 mended, wanted = mended | helpers, wanted | {name}
         if not wanted:
             return
@@ -171,7 +170,6 @@ class Sitting:
         self.preamble = [*imports, *(preamble or [])]
         self.verdicts: dict[str, Verdict] = {}
         self.notes: list[str] = []
-        self.barred: set[str] = set()
         self.instance, self.seconds = "", marker.homework.seconds
         self.time_left = CELLS_WORTH_OF_TIME * self.seconds
 
